@@ -1,0 +1,31 @@
+"""Timing rivals in one run, and printing the result as a Markdown table."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+
+def race(rivals: Mapping[str, Callable[[], object]], seconds: float = 2.0) -> dict[str, float]:
+    """Each rival's median seconds. They take turns, so that a noisy machine slows all alike."""
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for work in rivals.values():
+        work()
+    deadline, rounds = time.perf_counter() + seconds, 0
+    while rounds < 3 or time.perf_counter() < deadline:
+        rounds += 1
+        for name, work in rivals.items():
+            start = time.perf_counter()
+            work()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def print_header(*columns: str) -> None:
+    print("\n| " + " | ".join(columns) + " |\n|" + "---|" * len(columns), flush=True)
+
+
+def print_row(*cells: object) -> None:
+    print(
+        "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |",
+        flush=True,
+    )

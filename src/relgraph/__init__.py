@@ -1,0 +1,42 @@
+"""Detect adversarial inputs to image classifiers from their relevance graphs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from relgraph.attacks.base import Attack
+    from relgraph.detectors.base import Detector
+    from relgraph.detectors.inputs import Inputs
+    from relgraph.errors import RelgraphError, UndefinedDetectorError
+    from relgraph.graphs.collection import Graphs
+    from relgraph.graphs.extractor import GraphExtractor
+    from relgraph.graphs.store import open_graphs
+
+__all__ = [
+    "Attack",
+    "Detector",
+    "GraphExtractor",
+    "Graphs",
+    "Inputs",
+    "RelgraphError",
+    "UndefinedDetectorError",
+    "open_graphs",
+]
+
+# Resolved on first use, so that `import relgraph` does not import torch.
+_HOMES = {
+    "Attack": "attacks.base",
+    "Detector": "detectors.base",
+    "GraphExtractor": "graphs.extractor",
+    "Graphs": "graphs.collection",
+    "Inputs": "detectors.inputs",
+    "RelgraphError": "errors",
+    "UndefinedDetectorError": "errors",
+    "open_graphs": "graphs.store",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'relgraph' has no attribute {name!r}")
+    return getattr(import_module(f"relgraph.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Attacks, and the adversarial sets they make."""

@@ -1,0 +1,71 @@
+"""Adversarial sets made elsewhere: an .npz of images `x` and their `source_id`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from relgraph.data.arrays import to_nchw
+from relgraph.data.listing import portable
+from relgraph.data.npz import DiskArray, NpzFile
+from relgraph.data.store import Dataset, file_names, to_unit_range
+from relgraph.errors import InputError
+from relgraph.settings import Positive, Settings
+
+
+class ExternalSettings(Settings):
+    eps: Positive | None = None
+    """Refuse the set if it changes an image by more."""
+    norm: Literal["linf", "l2"] = "linf"
+
+
+def count_images(file: NpzFile) -> int:
+    if "x" not in file.keys or "source_id" not in file.keys:
+        raise InputError(f"{file.path} must hold x and source_id; it holds {', '.join(file.keys)}")
+    images, ids = file.shape("x"), file.shape("source_id")
+    if not images or not images[0] or ids != images[:1]:
+        raise InputError(f"{file.path}: `x` has the shape {images}, and `source_id` {ids}")
+    return images[0]
+
+
+def find_sources(file: NpzFile, dataset: Dataset) -> np.ndarray:
+    """Each copy's source, as a row of `dataset.held_out`; -1 where it is not held out."""
+    ids, held_out = file.load("source_id"), dataset.held_out
+    if ids.dtype.kind in "US" and "name" in dataset.columns:
+        keys: list[object] = [portable(Path(name).as_posix()) for name in ids.astype(str)]
+        own: list[object] = list(file_names(held_out))
+        known = set(file_names(dataset))
+    elif ids.dtype.kind in "iu":
+        keys, own = ids.tolist(), held_out.read("source_id").tolist()
+        known = set(dataset.read("source_id").tolist())
+    else:
+        raise InputError(
+            f"{file.path}: `source_id` must hold whole numbers, or for an image folder its files' "
+            "relative paths"
+        )
+    given = dataset.header["parameters"]["dataset"]
+    is_capped = given.get("max_held_out") or given.get("max_train")
+    if not is_capped and (strangers := [key for key in keys if key not in known]):
+        raise InputError(f"{file.path}: the source {strangers[0]!r} is not in the dataset")
+    row_of = {key: row for row, key in enumerate(own)}
+    rows = np.array([row_of.get(key, -1) for key in keys])
+    if (rows < 0).all():
+        raise InputError(f"{file.path}: none of its sources is a held-out image of the dataset")
+    return rows
+
+
+def read_copies(
+    images: DiskArray, rows: np.ndarray, dataset: Dataset, size: int, where: str
+) -> Iterator[np.ndarray]:
+    """The copies in batches, as float32 NCHW on the scale [0, 1]."""
+    layout = "nchw" if images.shape[1:] == dataset.shape else "nhwc"
+    for start in range(0, len(rows), size):
+        batch = to_nchw(images[rows[start : start + size]], layout, where)
+        if batch.shape[1:] != dataset.shape:
+            raise InputError(
+                f"{where}: its images have the shape {images.shape[1:]}, and the dataset's "
+                f"{dataset.shape}"
+            )
+        white = 1.0 if batch.dtype.kind == "f" else dataset.header["white"]
+        yield np.ascontiguousarray(to_unit_range(batch, 255 if batch.dtype == np.uint8 else white))

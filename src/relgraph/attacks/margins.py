@@ -1,0 +1,22 @@
+"""How far a prediction is from changing."""
+
+from torch import Tensor
+
+# Attacks that seek the decision boundary end this far past it, where rounding cannot undo them.
+CLEARANCE = 1e-3
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """The label's logit minus the largest other: negative when misclassified."""
+    others = logits.scatter(1, labels[:, None], -float("inf"))
+    return logits.gather(1, labels[:, None])[:, 0] - others.amax(1)
+
+
+def per_image(values: Tensor, images: Tensor) -> Tensor:
+    """Shape one value per image so that it broadcasts over `images`."""
+    return values.reshape(-1, *[1] * (images.ndim - 1))
+
+
+def movable(direction: Tensor, images: Tensor) -> Tensor:
+    """`direction` without the components that would push a pixel out of [0, 1]."""
+    return direction * ((images > 0) | (direction > 0)) * ((images < 1) | (direction < 0))

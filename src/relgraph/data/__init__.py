@@ -1,0 +1,1 @@
+"""Image sources, their split, and the dataset store."""

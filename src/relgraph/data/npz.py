@@ -1,0 +1,89 @@
+"""Reading a user's .npz file without unpickling it, and without holding it in memory."""
+
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO
+
+import numpy as np
+
+from relgraph.errors import InputError
+
+
+@dataclass(frozen=True)
+class DiskArray:
+    """An .npy file that is mapped only during a read, so that read pages do not pile up."""
+
+    path: Path
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.load(self.path, mmap_mode="r").shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(np.load(self.path, mmap_mode="r")[rows])
+
+
+class NpzFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._naming_damage(), zipfile.ZipFile(path) as archive:
+            self._members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+
+    @property
+    def keys(self) -> list[str]:
+        """The arrays' names, in lower case."""
+        return list(self._members)
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        with self._member(key) as member:
+            is_first_version = np.lib.format.read_magic(member) == (1, 0)
+            if is_first_version:
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+        if dtype.hasobject:
+            raise InputError(
+                f"{self.path}: `{key}` holds pickled Python objects, which are never loaded. "
+                "Save it as one array of numbers or of strings"
+            )
+        return shape
+
+    def load(self, key: str) -> np.ndarray:
+        self.shape(key)
+        with self._member(key) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    @contextmanager
+    def on_disk(self, key: str, scratch: Path | None) -> Iterator[DiskArray]:
+        """Unpack an array into `scratch`, where any row can be read."""
+        self.shape(key)
+        with NamedTemporaryFile(dir=scratch, prefix=".unpacked-", suffix=".npy") as unpacked:
+            with self._member(key) as member:
+                shutil.copyfileobj(member, unpacked)
+            unpacked.flush()
+            yield DiskArray(Path(unpacked.name))
+
+    @contextmanager
+    def _member(self, key: str) -> Iterator[IO[bytes]]:
+        with (
+            self._naming_damage(),
+            zipfile.ZipFile(self.path) as archive,
+            archive.open(self._members[key]) as member,
+        ):
+            yield member
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+            raise InputError(f"{self.path} is not a readable .npz file: {error}") from error

@@ -1,0 +1,74 @@
+"""What every kind of image data offers to the dataset stage."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+BLOCK_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One entry per image: the source's training split first, where it has one."""
+
+    labels: np.ndarray
+    classes: list[str]
+    n_train: int | None
+    """None where the source has no split."""
+    groups: np.ndarray | None = None
+    names: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Census:
+    """The sizes that planning needs, known without decoding or downloading."""
+
+    n_train: int | None
+    n_rest: int
+    n_classes: int
+    values_per_image: int
+
+
+class Pixels(Protocol):
+    @property
+    def shape(self) -> tuple[int, int, int]: ...
+
+    @property
+    def white(self) -> float: ...
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """Images as NCHW, with values from 0 to `white`."""
+
+
+class Source(ABC):
+    @abstractmethod
+    def census(self) -> Census: ...
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[tuple[Listing, Pixels]]: ...
+
+
+def blocks(rows: np.ndarray, values_per_image: int) -> Iterator[np.ndarray]:
+    size = max(1, BLOCK_BYTES // (4 * values_per_image))
+    for start in range(0, len(rows), size):
+        yield rows[start : start + size]
+
+
+def white_level(brightest: float) -> float:
+    """The full scale of the smallest usual bit depth that holds `brightest`."""
+    return float(next((2**bits - 1 for bits in (8, 10, 12, 14) if brightest < 2**bits), 65535))
+
+
+def convert_channels(images: np.ndarray, channels: int) -> np.ndarray:
+    """Make (..., C, H, W) images grayscale or colour, keeping their type."""
+    if images.shape[-3] == channels:
+        return images
+    if channels == 3:
+        return np.repeat(images[..., :1, :, :], 3, axis=-3)
+    luma = np.einsum("...chw,c->...hw", images[..., :3, :, :], [0.299, 0.587, 0.114])
+    rounded = luma if images.dtype.kind == "f" else luma.round()
+    return rounded[..., None, :, :].astype(images.dtype)

@@ -1,0 +1,17 @@
+"""Choosing the source that a dataset's settings describe."""
+
+from pathlib import Path
+
+from relgraph.data.arrays import NpzSource
+from relgraph.data.built_in import BuiltInSource
+from relgraph.data.folders import FolderSource
+from relgraph.data.settings import DatasetSettings
+from relgraph.data.source import Source
+
+
+def find_source(settings: DatasetSettings, downloads: Path, scratch: Path | None = None) -> Source:
+    if settings.path is None:
+        return BuiltInSource(str(settings.name), settings, downloads)
+    if settings.path.is_dir():
+        return FolderSource(settings.path, settings)
+    return NpzSource(settings.path, settings, scratch)

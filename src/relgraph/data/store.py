@@ -1,0 +1,60 @@
+"""The dataset store: every image in one shape, with its label, part and source id."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relgraph.data.split import Part
+from relgraph.storage.header import Format
+from relgraph.storage.reader import Shard
+from relgraph.storage.tables import Table
+
+DATASET = Format("dataset", 1)
+
+
+def to_unit_range(pixels: np.ndarray, white: float) -> np.ndarray:
+    return pixels.astype(np.float32) / np.float32(white)
+
+
+class Dataset(Table):
+    """The column `image` is read as float32 in [0, 1]; `pixels` gives it as stored."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._shard = Shard(path, DATASET)
+        self.header = self._shard.header
+        self.classes: list[str] = self.header["classes"]
+        self.shape: tuple[int, int, int] = tuple(self.header["shape"])
+        self._parts = self._shard.read("part")
+
+    @property
+    def columns(self) -> Collection[str]:
+        return [*self._shard.columns, "image"]
+
+    def __len__(self) -> int:
+        return len(self._shard)
+
+    def take(self, column: str, rows: np.ndarray) -> Any:
+        if column == "image":
+            return to_unit_range(self._shard.take("pixels", rows), self.header["white"])
+        return self._shard.take(column, rows)
+
+    @property
+    def train(self) -> Table:
+        return self.select(self._parts == Part.TRAIN)
+
+    @property
+    def reference(self) -> Table:
+        """The images that reference activations and class means come from."""
+        return self.select(self._parts <= Part.REFERENCE)
+
+    @property
+    def held_out(self) -> Table:
+        return self.select(self._parts >= Part.FIT)
+
+
+def file_names(table: Table) -> list[str]:
+    """The relative path of each image, for a dataset that came from a folder."""
+    names = table.read("name")
+    return [names.row(row).tobytes().decode(errors="replace") for row in range(len(names))]

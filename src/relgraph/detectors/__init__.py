@@ -1,0 +1,1 @@
+"""Detectors: each gives one score per input, higher for more suspicious ones."""

@@ -1,0 +1,1 @@
+"""Relevance graphs: tracing, propagation, edge selection and statistics."""

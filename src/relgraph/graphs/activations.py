@@ -1,0 +1,52 @@
+"""The activations that the baselines use, taken from the same forward pass as the graph."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relgraph.graphs import vocabulary
+from relgraph.graphs.network import Network
+from relgraph.graphs.rules import NO_NODE
+from relgraph.graphs.tape import Call, Tape
+from relgraph.graphs.weighted import over_positions
+
+MAX_LAYERS = 12
+
+
+def pool(call: Call, inputs: Tensor) -> Tensor:
+    """A weighted layer's input, averaged over positions."""
+    if call.name == "conv2d":
+        return inputs.mean((-2, -1))
+    if inputs.ndim > 2:
+        return inputs.flatten(1, -2).mean(1)
+    source = call.inputs[0].root or call.inputs[0]
+    while source.call is not None and source.call.name in vocabulary.RESHAPES:
+        source = source.call.inputs[0]
+    if len(source.shape) == 4 and len(inputs) == source.shape[0]:
+        return inputs.reshape(*source.shape[:2], -1).mean(2)
+    return inputs.clone()
+
+
+def layer_activations(tape: Tape) -> list[Tensor]:
+    """What enters the weighted layers, evenly thinned out, and then the logits."""
+    layers = [pooled for pooled in tape.observed.values() if len(pooled) == len(tape.logits)]
+    chosen = np.linspace(len(layers) - 1, 0, min(len(layers), MAX_LAYERS - 1)).round().astype(int)
+    return [layers[index].float() for index in chosen[::-1]] + [tape.logits.float()]
+
+
+def node_activations(tape: Tape, network: Network) -> Tensor:
+    """Each node's value as the next layer reads it, averaged over positions."""
+    result = tape.logits.new_zeros((len(tape.logits), network.layout.n_nodes), dtype=torch.float32)
+    # Earlier readers overwrite later ones, so a node's first reader decides.
+    read = [(network.output, tape.logits)]
+    read += [(value, value.read()) for layer in network.layers for value in layer.inputs]
+    for value, tensor in read:
+        nodes, slots, counts = np.unique(
+            network.nodes[value], return_inverse=True, return_counts=True
+        )
+        per_channel = over_positions(tensor.float()) / tensor[0, 0].numel()
+        sums = result.new_zeros((len(result), len(nodes)))
+        sums.index_add_(1, torch.as_tensor(slots, device=result.device), per_channel)
+        real = nodes != NO_NODE
+        result[:, nodes[real]] = (sums / sums.new_tensor(counts))[:, real]
+    return result[:, : network.layout.n_measured]

@@ -1,0 +1,76 @@
+"""From model settings to a classifier, before any weights of ours are in it."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from relgraph import plugins
+from relgraph.errors import InputError, unknown
+from relgraph.models import networks
+from relgraph.models.networks import Classifier
+from relgraph.models.settings import ModelSettings
+
+
+def build_classifier(
+    settings: ModelSettings, shape: Sequence[int], n_classes: int, published: Path | None = None
+) -> Classifier:
+    """`published` is the file of a timm model's pretrained weights."""
+    if settings.timm is not None:
+        classifier = _timm_classifier(settings, n_classes, published)
+    else:
+        if settings.factory is not None:
+            network = _call(settings.factory, plugins.load(settings.factory), **settings.args)
+        else:
+            channels = max(shape[0], len(settings.mean or ()))
+            inner_shape = (channels, *(settings.resize or shape[1:]))
+            build = {"mlp": networks.mlp, "cnn": networks.cnn}[str(settings.name)]
+            network = _call(str(settings.name), build, inner_shape, n_classes, **settings.args)
+        classifier = Classifier(network, settings.mean, settings.std, settings.resize)
+    if settings.factory is None:  # faster, but a user's `.view` may not survive it
+        classifier.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return classifier.float().eval()
+
+
+def create_timm_model(name: str, **arguments: Any) -> Any:
+    import timm
+
+    if ":" not in name and not timm.is_model(name):
+        raise InputError(unknown("timm model", name, timm.list_models()))
+    try:
+        return timm.create_model(name, **arguments)
+    except (RuntimeError, OSError, TypeError) as error:
+        raise InputError(f"timm cannot create {name!r}: {error}") from error
+
+
+def _call(name: str, factory: Callable[..., Any], *args: Any, **kwargs: Any) -> nn.Module:
+    try:
+        inspect.signature(factory).bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"{name} cannot be called with the model's `args`: {error}") from error
+    network = factory(*args, **kwargs)
+    if not isinstance(network, nn.Module):
+        raise InputError(f"{name} must return a torch.nn.Module, not {type(network).__name__}")
+    return getattr(network, "_orig_mod", network)
+
+
+def _timm_classifier(settings: ModelSettings, n_classes: int, published: Path | None) -> Classifier:
+    arguments: dict[str, Any] = dict(settings.args)
+    if settings.head is not None:
+        arguments["num_classes"] = 0
+    elif not settings.downloads_weights and settings.classes is None:
+        arguments.setdefault("num_classes", n_classes)
+    if published is not None:
+        arguments |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(published)}}
+    network = create_timm_model(str(settings.timm), **arguments)
+    own = network.pretrained_cfg
+    resize = settings.resize or own["input_size"][1:]
+    if settings.head is not None:
+        with torch.no_grad():
+            n_features = network.eval()(torch.zeros(1, arguments.get("in_chans", 3), *resize))
+        widths = [n_features.shape[1], *settings.head, n_classes]
+        network = networks.with_head(network, networks.dense_head(widths))
+    return Classifier(network, settings.mean or own["mean"], settings.std or own["std"], resize)

@@ -1,0 +1,99 @@
+"""The `model` section of an experiment."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, JsonValue, field_validator, model_validator
+
+from relgraph.plugins import source_file
+from relgraph.settings import (
+    Count,
+    ExistingPath,
+    Index,
+    NonNegative,
+    Number,
+    Positive,
+    Settings,
+    Size,
+    as_list,
+)
+
+
+class TrainingSettings(Settings):
+    epochs: Count = 15
+    batch_size: Count = 64
+    learning_rate: Positive = 1e-3
+    """AdamW's peak rate. It rises for a tenth of the steps, then falls along a cosine."""
+    weight_decay: NonNegative = 0.01
+    augment: Annotated[list[Literal["shift", "mirror"]], BeforeValidator(as_list)] = []  # noqa: RUF012
+    """Random changes to each training image."""
+
+
+class ModelSettings(Settings):
+    name: Literal["mlp", "cnn"] | None = None
+    """A built-in network."""
+    timm: str | None = None
+    """The name of a timm model."""
+    factory: str | None = None
+    """`file.py:function` or `module:function`, which returns your network."""
+    args: dict[str, JsonValue] = {}  # noqa: RUF012
+    """Keyword arguments for the factory, for timm, or for the built-in network."""
+    weights: ExistingPath | None = None
+    """A safetensors file or a state dict. With it, training is skipped."""
+    pretrained: bool = True
+    """timm: start from the published weights."""
+    head: list[Count] | None = None
+    """timm: train a new dense head with these hidden widths. The paper's is [4096, 1000]."""
+    finetune: bool = False
+    """timm: train the backbone along with the new head."""
+    mean: Annotated[list[Number] | None, BeforeValidator(as_list)] = None
+    """Subtracted from images in [0, 1]: one value, or one per channel."""
+    std: Annotated[list[Positive] | None, BeforeValidator(as_list)] = None
+    """What images are then divided by."""
+    resize: Size | None = None
+    """The side, or [height, width], that the network takes."""
+    classes: dict[str, Index] | None = None
+    """The network's output index for each of the dataset's classes."""
+    subset: bool = False
+    """Drop the network's other outputs."""
+    train: TrainingSettings = TrainingSettings()
+    check_accuracy: bool = True
+    """Stop the run when clean accuracy is near chance."""
+
+    @property
+    def trains(self) -> bool:
+        is_published = self.timm is not None and self.pretrained and self.head is None
+        return self.weights is None and not is_published
+
+    @property
+    def downloads_weights(self) -> bool:
+        return self.timm is not None and self.pretrained and self.weights is None
+
+    @field_validator("factory")
+    @classmethod
+    def _must_be_found(cls, reference: str | None) -> str | None:
+        if reference is not None:
+            source_file(reference)
+        return reference
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _names_are_text(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if any(isinstance(name, bool) for name in given):
+            raise ValueError("YAML reads yes, no, on and off as booleans: put the names in quotes")
+        return {str(name): index for name, index in given.items()}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if [self.name, self.timm, self.factory].count(None) != 2:
+            raise ValueError("give exactly one of `name`, `timm` and `factory`")
+        if self.timm is None and (self.head is not None or not self.pretrained):
+            raise ValueError("`head` and `pretrained` apply to `timm` models")
+        if self.finetune and self.head is None:
+            raise ValueError("`finetune` needs a `head`: [] is a single dense layer")
+        if self.train != TrainingSettings() and not self.trains:
+            raise ValueError("`train` has no effect: this model is used with the weights it has")
+        if self.train.augment and self.head is not None and not self.finetune:
+            raise ValueError("`augment` needs `finetune`: a frozen backbone sees each image once")
+        return self

@@ -1,0 +1,27 @@
+"""Loading the model that the pipeline stored."""
+
+from pathlib import Path
+
+import torch
+
+from relgraph.models.build import build_classifier
+from relgraph.models.header import MODEL
+from relgraph.models.networks import Classifier
+from relgraph.models.settings import ModelSettings
+from relgraph.models.training import load_state_arrays
+from relgraph.runtime import seeded
+from relgraph.storage.tensors import read_tensors
+
+
+def load_model(path: str | Path, device: torch.device | str = "cpu") -> Classifier:
+    """Rebuild a stored model, in evaluation mode. A user's factory must still be importable."""
+    header, arrays = read_tensors(path, MODEL)
+    given = header["parameters"]["model"]
+    # The user's weights file may be gone; that there was one decides how the network is built.
+    settings = ModelSettings(**given, weights=path if header["parameters"]["weights"] else None)
+    with seeded(header["seed"]):
+        model = build_classifier(settings, header["shape"], header["n_dataset_classes"])
+    load_state_arrays(model, arrays)
+    if header["outputs"] is not None:
+        model.outputs = torch.tensor(header["outputs"])
+    return model.requires_grad_(False).to(device)

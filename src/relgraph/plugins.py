@@ -1,0 +1,91 @@
+"""Finding code by name: `module:attribute`, or `file.py:attribute`."""
+
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from relgraph.errors import InputError, unknown
+
+T = TypeVar("T")
+
+
+def source_file(reference: str) -> Path:
+    """Locate the file behind a reference without running any of it."""
+    location, _ = _split(reference)
+    if location.endswith(".py"):
+        path = Path(location).expanduser()
+        if not path.is_file():
+            raise InputError(f"{location!r} does not exist (relative paths start at {Path.cwd()})")
+        return path.absolute()
+    _make_importable(Path.cwd())
+    top, *parts = location.split(".")
+    spec = find_spec(top) if top else None
+    for part in parts:
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
+    if spec is None or spec.origin is None:
+        raise InputError(f"no module {location!r} is installed, or lies in {Path.cwd()}")
+    return Path(spec.origin)
+
+
+def load(reference: str) -> Any:
+    location, attribute = _split(reference)
+    path = source_file(reference)
+    try:
+        module = _import_file(path) if location.endswith(".py") else import_module(location)
+    except (ImportError, SyntaxError) as error:
+        raise InputError(f"cannot import {location}: {error}") from error
+    if not hasattr(module, attribute):
+        public = [name for name in vars(module) if not name.startswith("_")]
+        raise InputError(f"{location}: {unknown('name', attribute, public)}")
+    return getattr(module, attribute)
+
+
+def load_class(method: str, built_in: Mapping[str, str], base: type[T]) -> type[T]:
+    """Load a built-in attack or detector by its name, or a user's by its reference."""
+    kind = base.__name__
+    if method not in built_in and ":" not in method:
+        raise InputError(f"{unknown(kind.lower(), method, built_in)}, or module:Class")
+    found = load(built_in.get(method, method))
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{method} must be a subclass of relgraph.{kind}")
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise InputError(f"{method} must define {' and '.join(missing)}")
+    return found
+
+
+def _split(reference: str) -> tuple[str, str]:
+    location, _, attribute = reference.rpartition(":")
+    if not location or not attribute.isidentifier():
+        raise InputError(f"{reference!r} must read file.py:name or module:name")
+    return location, attribute
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _import_file(path: Path) -> ModuleType:
+    _make_importable(path.parent)  # the file may import its neighbours
+    if (path.parent / "__init__.py").exists():  # and, in a package, do so relatively
+        root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+        _make_importable(root)
+        return import_module(".".join(path.relative_to(root).with_suffix("").parts))
+    _make_importable(Path.cwd())
+    # Named after the whole path, so that two files called model.py stay apart.
+    name = "relgraph_plugin" + "".join(c if c.isalnum() else "_" for c in str(path))
+    if name not in sys.modules:
+        spec = spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

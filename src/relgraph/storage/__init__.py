@@ -1,0 +1,1 @@
+"""Tables of rows, and the versioned files that hold them."""

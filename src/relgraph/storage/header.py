@@ -1,0 +1,53 @@
+"""The header of every artifact: its format, and how it was made."""
+
+import platform
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from relgraph.errors import StoreError
+
+Header = dict[str, Any]
+
+_LIBRARIES = (
+    "numba",
+    "numpy",
+    "safetensors",
+    "scipy",
+    "sklearn",
+    "timm",
+    "torch",
+    "torchattacks",
+    "torchvision",
+    "zarr",
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    version: int
+
+    def header(self, fields: Mapping[str, Any]) -> Header:
+        libraries = {
+            name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules
+        }
+        libraries |= {"python": platform.python_version(), "relgraph": version("relgraph")}
+        return {
+            "format": f"relgraph-{self.name}",
+            "format_version": self.version,
+            "libraries": libraries,
+            **fields,
+        }
+
+    def check(self, header: Mapping[str, Any], path: Path) -> None:
+        if (found := header.get("format")) != f"relgraph-{self.name}":
+            raise StoreError(f"{path} is not a relgraph-{self.name} file: its format is {found}")
+        if header["format_version"] > self.version:
+            raise StoreError(
+                f"{path} has format version {header['format_version']}, and this relgraph reads "
+                f"up to version {self.version}: upgrade relgraph"
+            )
