@@ -122,7 +122,7 @@ class _ExactFloat32:
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]
+        backends = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
         with self._lock:
             if not self._users:
                 self._previous = [backend.fp32_precision for backend in backends]

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -53,7 +54,7 @@ def test_the_worked_example():
 )
 def test_graphs_equal_the_literal_version(widths, activation, keep, alpha, signed, has_bias, seed):
     torch.manual_seed(seed)
-    layers = [nn.Linear(i, o, bias=has_bias) for i, o in zip(widths, widths[1:], strict=False)]
+    layers = [nn.Linear(i, o, bias=has_bias) for i, o in itertools.pairwise(widths)]
     model = nn.Sequential(*[m for layer in layers for m in (layer, activation())][:-1]).double()
     # Inputs of very different sizes make the guessed threshold too high and too low.
     inputs = (torch.rand(3, widths[0]).double() - 0.5 * signed) * torch.tensor([[10], [0.01], [1]])

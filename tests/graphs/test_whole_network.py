@@ -222,7 +222,7 @@ def test_a_transformers_head_works_and_deeper_graphs_name_the_obstacle():
     images = torch.rand(3, 3, 32, 32)
     for depth in ("head", "auto"):
         assert GraphExtractor(model, depth)(images, activations=True).layout.sizes == [5, 192]
-    with pytest.raises(UnsupportedModelError, match='`layer_norm` in `norm`.*depth="head"'):
+    with pytest.raises(UnsupportedModelError, match=r'`layer_norm` in `norm`.*depth="head"'):
         GraphExtractor(model, "all")(images)
 
 

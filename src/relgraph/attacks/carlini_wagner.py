@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from relgraph.attacks.base import Attack
@@ -11,8 +10,8 @@ from relgraph.settings import Count, NonNegative
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-_MOMENTUM = 0.7
-_FIRST_RATE = 0.15
+_MOMENTUM = 0.5
+_RATE = 0.15
 
 
 class CarliniWagner(Attack):
@@ -23,54 +22,76 @@ class CarliniWagner(Attack):
 
     norm: ClassVar[Literal["l2"]] = "l2"
     passes: ClassVar[int] = 300
-    searches: Count = 5
-    """How many values of c are tried."""
-    steps: Count = 20
+    searches: Count = 30
+    """The most values of c that are tried for an image."""
+    steps: Count = 12
     """Steps for each value of c."""
     kappa: NonNegative = 0.0
     """The margin by which the wrong class must win."""
+    tolerance: NonNegative = 0.01
+    """An image is done when two values of c in a row shorten δ by less than this share."""
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         import torch
 
         from relgraph.attacks.deepfool import DeepFool
-        from relgraph.attacks.margins import CLEARANCE, margin, movable, per_image
+        from relgraph.attacks.margins import lengths, movable
 
-        def excess_and_gradient(points: Tensor) -> tuple[Tensor, Tensor]:
-            tracked = points.detach().requires_grad_()
-            excess = margin(model(tracked), labels) + self.kappa + CLEARANCE
-            return excess.detach(), torch.autograd.grad(excess.sum(), tracked)[0]
-
-        def norm(values: Tensor) -> Tensor:
-            return values.flatten(1).norm(dim=1).clamp_min(1e-12)
-
-        # Starting at a boundary gives c its scale: at the optimum, 2‖δ‖ = c‖∇margin‖.
-        current = DeepFool().perturb(model, images, labels)
-        excess, gradient = excess_and_gradient(current)
-        slope = norm(movable(-gradient, current))
-        scale = norm(current - images) + excess.clamp_min(0) / slope
-        c = 4 * scale / slope
-        too_small, enough = torch.zeros_like(c), torch.full_like(c, torch.inf)
-        best, shortest = images.clone(), torch.full_like(c, torch.inf)
-        velocity = torch.zeros_like(images)
-        total = self.searches * self.steps
-        for search in range(self.searches):
-            succeeded = torch.zeros_like(c, dtype=torch.bool)
-            for step in range(self.steps):
-                length = norm(current - images)
-                improved = (excess < 0) & (length < shortest)
-                best[improved], shortest[improved] = current[improved], length[improved]
-                succeeded |= (excess < 0) & (step >= self.steps // 2)
-                pull = per_image(c * (excess >= 0), images) * gradient
-                velocity = torch.lerp(-2 * (current - images) - pull, velocity, _MOMENTUM)
-                progress = (search * self.steps + step) / total
-                rate = _FIRST_RATE * (0.02 + 0.49 * (1 + math.cos(math.pi * progress)))
-                # The rate falls only once there is something to refine.
-                rates = torch.where(shortest.isfinite(), rate, _FIRST_RATE)
-                current = (current + per_image(rates, images) * velocity).clamp(0, 1)
-                excess, gradient = excess_and_gradient(current)
-            enough = torch.where(succeeded, c, enough)
-            too_small = torch.where(succeeded, too_small, c)
-            between = torch.where(too_small > 0, (too_small * enough).sqrt(), 0.75 * enough)
-            c = torch.where(enough.isfinite() & succeeded, between, 2 * c)
+        # A start on the boundary gives c its scale: at the optimum, 2‖δ‖ = c‖∇margin‖.
+        best = DeepFool(candidates=3).perturb(model, images, labels)
+        shortest = images.new_full(labels.shape, torch.inf)
+        boldness, stalls = torch.full_like(shortest, 2.0), torch.zeros_like(labels)
+        left = torch.arange(len(images), device=images.device)
+        for _ in range(self.searches):
+            sources, truth, before = images[left], labels[left], shortest[left]
+            excess, gradient = self._excess(model, best[left], truth)
+            slope = lengths(movable(-gradient, best[left]))
+            balanced = 2 * (lengths(best[left] - sources) + excess.clamp_min(0) / slope) / slope
+            best[left], shortest[left], held = self._descend(
+                model, sources, truth, best[left], balanced * boldness[left], 0.5 ** stalls[left]
+            )
+            boldness[left] *= torch.where(held, 0.9, 2.0)
+            stalled = shortest[left].isfinite() & (shortest[left] > before * (1 - self.tolerance))
+            stalls[left] = (stalls[left] + 1) * stalled
+            if not len(left := left[stalls[left] < 2]):
+                break
+        best[shortest.isinf()] = images[shortest.isinf()]
         return best
+
+    def _descend(
+        self,
+        model: nn.Module,
+        sources: Tensor,
+        labels: Tensor,
+        start: Tensor,
+        c: Tensor,
+        pace: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The shortest success (else the last point), its length, and whether c was enough."""
+        import torch
+
+        from relgraph.attacks.margins import lengths, per_image
+
+        current, best, velocity = start, start.clone(), torch.zeros_like(start)
+        shortest, held = torch.full_like(c, torch.inf), torch.zeros_like(c, dtype=torch.bool)
+        for step in range(self.steps):
+            excess, gradient = self._excess(model, current, labels)
+            length = lengths(current - sources).where(excess < 0, torch.inf)
+            improved = (length < shortest) | shortest.isinf()
+            best[improved], shortest[improved] = current[improved], length[improved]
+            held |= (excess < 0) & (step >= self.steps // 2)
+            pull = per_image(c * (excess >= 0), start) * gradient
+            velocity = torch.lerp(-2 * (current - sources) - pull, velocity, _MOMENTUM)
+            rate = _RATE * pace * (1 - step / self.steps) ** 2
+            current = (current + per_image(rate, start) * velocity).clamp(0, 1)
+        return best, shortest, held
+
+    def _excess(self, model: nn.Module, points: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """How far the margin is from success, and its gradient."""
+        import torch
+
+        from relgraph.attacks.margins import CLEARANCE, margin
+
+        tracked = points.detach().requires_grad_()
+        excess = margin(model(tracked), labels) + self.kappa + CLEARANCE
+        return excess.detach(), torch.autograd.grad(excess.sum(), tracked)[0]

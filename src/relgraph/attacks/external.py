@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -11,22 +10,6 @@ from relgraph.data.listing import portable
 from relgraph.data.npz import DiskArray, NpzFile
 from relgraph.data.store import Dataset, file_names, to_unit_range
 from relgraph.errors import InputError
-from relgraph.settings import Positive, Settings
-
-
-class ExternalSettings(Settings):
-    eps: Positive | None = None
-    """Refuse the set if it changes an image by more."""
-    norm: Literal["linf", "l2"] = "linf"
-
-
-def count_images(file: NpzFile) -> int:
-    if "x" not in file.keys or "source_id" not in file.keys:
-        raise InputError(f"{file.path} must hold x and source_id; it holds {', '.join(file.keys)}")
-    images, ids = file.shape("x"), file.shape("source_id")
-    if not images or not images[0] or ids != images[:1]:
-        raise InputError(f"{file.path}: `x` has the shape {images}, and `source_id` {ids}")
-    return images[0]
 
 
 def find_sources(file: NpzFile, dataset: Dataset) -> np.ndarray:

@@ -9,8 +9,8 @@ from torch import nn
 
 from relgraph import plugins
 from relgraph.attacks import external
-from relgraph.attacks.base import Attack
 from relgraph.attacks.checked import Outcome, check_bound, judge, run_attack
+from relgraph.attacks.external_settings import ExternalSettings
 from relgraph.attacks.store import ADVERSARIAL_SET, clean_images
 from relgraph.data.npz import NpzFile
 from relgraph.data.store import Dataset
@@ -32,7 +32,7 @@ def attack_shard(task: Task) -> None:
 
 
 def _attack(task: Task, model: nn.Module, sources: Table, dataset: Dataset) -> Iterator[Judged]:
-    attack = plugins.load_class(task.parameters["method"], {}, Attack)(**task.parameters["options"])  # type: ignore[type-abstract]
+    attack = plugins.load(task.parameters["method"])(**task.parameters["options"])
     sources = sources.select(slice(task.parameters["max_images"]))
     size = batch_size(model, dataset.shape)
     for index, batch in enumerate(sources.select(task.rows(len(sources))).batches(size)):
@@ -42,7 +42,7 @@ def _attack(task: Task, model: nn.Module, sources: Table, dataset: Dataset) -> I
 
 def _import(task: Task, model: nn.Module, sources: Table, dataset: Dataset) -> Iterator[Judged]:
     file = NpzFile(Path(task.locations["path"]))
-    settings = external.ExternalSettings(**task.parameters["options"])
+    settings = ExternalSettings(**task.parameters["options"])
     source_rows = external.find_sources(file, dataset)
     usable = np.flatnonzero(source_rows >= 0)[: task.parameters["max_images"]]
     print(f"{np.sum(source_rows < 0)} copies are left out: their sources are not held out")

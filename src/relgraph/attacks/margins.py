@@ -20,3 +20,8 @@ def per_image(values: Tensor, images: Tensor) -> Tensor:
 def movable(direction: Tensor, images: Tensor) -> Tensor:
     """`direction` without the components that would push a pixel out of [0, 1]."""
     return direction * ((images > 0) | (direction > 0)) * ((images < 1) | (direction < 0))
+
+
+def lengths(values: Tensor) -> Tensor:
+    """Each image's L2 norm, kept above zero so that it can divide."""
+    return values.flatten(1).norm(dim=1).clamp_min(1e-12)

@@ -51,7 +51,7 @@ class Decoding:
                 # A palette with transparency converts without a warning only by way of RGBA.
                 opaque = upright.convert("RGBA") if upright.mode == "P" else upright
                 resized = self._resize(opaque.convert("L" if channels == 1 else "RGB"))
-                pixels = np.atleast_3d(resized).transpose(2, 0, 1)
+                pixels = np.atleast_3d(np.asarray(resized)).transpose(2, 0, 1)
                 if self.dtype == "uint8":
                     if self.white < pixels.max():
                         raise InputError(f"{path} is brighter than the white level {self.white:g}")

@@ -7,9 +7,11 @@ from pydantic import field_validator, model_validator
 
 from relgraph.settings import Count, ExistingPath, Positive, Settings, Share, Size
 
+DatasetName = Literal["mnist-5k", "mnist", "fashion-mnist", "cifar10", "svhn"]
+
 
 class DatasetSettings(Settings):
-    name: Literal["mnist-5k", "mnist", "fashion-mnist", "cifar10", "svhn"] | None = None
+    name: DatasetName | None = None
     """A built-in dataset."""
     path: ExistingPath | None = None
     """A folder of class folders, or an .npz file."""

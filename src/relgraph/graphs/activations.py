@@ -2,13 +2,14 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from relgraph.graphs import vocabulary
 from relgraph.graphs.network import Network
 from relgraph.graphs.rules import NO_NODE
-from relgraph.graphs.tape import Call, Tape
+from relgraph.graphs.tape import Call, Tape, record
 from relgraph.graphs.weighted import over_positions
+from relgraph.runtime import device_of, exact_float32
 
 MAX_LAYERS = 12
 
@@ -27,11 +28,18 @@ def pool(call: Call, inputs: Tensor) -> Tensor:
     return inputs.clone()
 
 
-def layer_activations(tape: Tape) -> list[Tensor]:
+def record_activations(model: nn.Module, images: Tensor) -> dict[str, np.ndarray]:
+    with torch.no_grad(), exact_float32():
+        tape = record(model, images.to(device_of(model), copy=True), (), pool)
+    return {name: layer.cpu().numpy() for name, layer in layer_activations(tape).items()}
+
+
+def layer_activations(tape: Tape) -> dict[str, Tensor]:
     """What enters the weighted layers, evenly thinned out, and then the logits."""
     layers = [pooled for pooled in tape.observed.values() if len(pooled) == len(tape.logits)]
     chosen = np.linspace(len(layers) - 1, 0, min(len(layers), MAX_LAYERS - 1)).round().astype(int)
-    return [layers[index].float() for index in chosen[::-1]] + [tape.logits.float()]
+    kept = [layers[index] for index in chosen[::-1]] + [tape.logits]
+    return {f"layer_{index}": layer.float() for index, layer in enumerate(kept)}
 
 
 def node_activations(tape: Tape, network: Network) -> Tensor:

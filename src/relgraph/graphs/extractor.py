@@ -145,5 +145,5 @@ def _side_products(tape: Tape, network: Network, activations: bool) -> dict[str,
     products = {"logits": tape.logits.float()}
     if activations:
         products["node_activations"] = node_activations(tape, network)
-        products |= {f"layer_{i}": layer for i, layer in enumerate(layer_activations(tape))}
+        products |= layer_activations(tape)
     return {name: tensor.cpu().numpy() for name, tensor in products.items()}

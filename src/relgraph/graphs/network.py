@@ -65,7 +65,8 @@ class Network:
 
     def _head(self) -> tuple[list[Rule], tuple[Value, str]]:
         """The chain of flat steps that ends the model, and the value before it."""
-        head, value = [], self.output
+        head: list[Rule] = []
+        value = self.output
         while not value.raw and len(value.shape) == 2:
             try:
                 rule = rule_for(value, value is self.output)

@@ -59,7 +59,7 @@ def _drop_up_to(cutoff: float, values: np.ndarray, columns: np.ndarray, ends: np
             values[kept], columns[kept] = value, columns[i]
             kept += uint64(value > cutoff)
         start, ends[row] = stop, kept
-    return np.int64(kept)
+    return int(np.int64(kept))
 
 
 @njit(nogil=True, cache=True, inline="always")

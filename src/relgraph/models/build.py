@@ -31,7 +31,7 @@ def build_classifier(
             network = _call(str(settings.name), build, inner_shape, n_classes, **settings.args)
         classifier = Classifier(network, settings.mean, settings.std, settings.resize)
     if settings.factory is None:  # faster, but a user's `.view` may not survive it
-        classifier.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        classifier.network.to(memory_format=torch.channels_last)
     return classifier.float().eval()
 
 

@@ -1,5 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -25,6 +26,10 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
 def write_text(path: str | Path, text: str) -> None:
     with atomic_path(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: str | Path, content: object) -> None:
+    write_text(path, json.dumps(content))
 
 
 def remove_partial_files(path: Path) -> None:

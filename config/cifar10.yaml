@@ -1,0 +1,21 @@
+# A small CNN on CIFAR-10, with whole-network graphs and with the paper's head graphs.
+# The two experiments share one model and one set of attacks.
+experiments:
+  - &cifar10
+    name: cifar10
+    dataset: {name: cifar10, max_train: 25000, max_held_out: 4000}
+    model:
+      name: cnn
+      train: {epochs: 10, learning_rate: 2e-3, augment: [shift, mirror]}
+    graph: {depth: all}
+    attacks:
+      - {name: fgsm8, method: fgsm, eps: 8/255}
+      - {name: pgd8, method: pgd, eps: 8/255}
+      - {name: pgd2, method: pgd, eps: 2/255}
+      - {method: pgd-l2, eps: 0.5}
+      - deepfool
+      - {method: cw, max_images: 2000}
+  - <<: *cifar10
+    name: cifar10-head
+    graph: {depth: head}
+    detectors: [lr-degree, lr-importance, lr-edges, wsr1, wsr2, lr-activations]

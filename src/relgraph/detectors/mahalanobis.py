@@ -1,0 +1,48 @@
+"""Class-conditional Mahalanobis distances (Lee et al. 2018)."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from relgraph.detectors.base import Detector, State
+from relgraph.detectors.distances import squared_distances
+from relgraph.detectors.inputs import Inputs, Reference
+
+
+class Mahalanobis(Detector):
+    """Per layer, the distance to the nearest class mean under a shared Ledoit-Wolf covariance."""
+
+    needs: ClassVar[set[str]] = {"reference"}
+
+    def prepare(self, reference: Reference, seed: int) -> State:
+        return fit_gaussians(reference)
+
+    def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
+        return np.column_stack([layer.min(1) for layer in class_distances(inputs, prepared)])
+
+
+def fit_gaussians(reference: Reference) -> State:
+    from scipy.linalg import cholesky, solve_triangular
+    from sklearn.covariance import ledoit_wolf
+
+    prepared = {"classes": np.unique(reference.labels)}
+    for index, layer in enumerate(reference.activations):
+        means, rows = reference.class_means(index)
+        covariance = ledoit_wolf(layer - means[rows], assume_centered=True)[0]
+        # With one image in each class the residuals are all zero.
+        covariance[np.diag_indices_from(covariance)] += 1e-8 * layer.var(0).mean() + 1e-20
+        whitening = solve_triangular(cholesky(covariance), np.eye(len(covariance)))
+        centre = means.mean(0)
+        prepared[f"{index}/centre"] = centre.astype(np.float32)
+        prepared[f"{index}/whitening"] = whitening.astype(np.float32)
+        prepared[f"{index}/means"] = ((means - centre) @ whitening).astype(np.float32)
+    return prepared
+
+
+def class_distances(inputs: Inputs, prepared: State) -> list[np.ndarray]:
+    """For each layer, (inputs × the reference's classes)."""
+    distances = []
+    for index, layer in enumerate(inputs.activations):
+        whitened = (layer - prepared[f"{index}/centre"]) @ prepared[f"{index}/whitening"]
+        distances.append(np.sqrt(squared_distances(whitened, prepared[f"{index}/means"])))
+    return distances

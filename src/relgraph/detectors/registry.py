@@ -1,0 +1,15 @@
+"""The built-in detectors, by name."""
+
+DETECTORS = {
+    "lr-degree": "relgraph.detectors.graph_statistics:DegreeRegression",
+    "lr-importance": "relgraph.detectors.graph_statistics:ImportanceRegression",
+    "lr-edges": "relgraph.detectors.graph_statistics:EdgeRegression",
+    "wsr1": "relgraph.detectors.wsr:Wsr1",
+    "wsr2": "relgraph.detectors.wsr:Wsr2",
+    "lid": "relgraph.detectors.lid:Lid",
+    "rsa": "relgraph.detectors.rsa:Rsa",
+    "mahalanobis": "relgraph.detectors.mahalanobis:Mahalanobis",
+    "squeeze": "relgraph.detectors.squeeze:Squeeze",
+    "margin": "relgraph.detectors.controls:Margin",
+    "lr-activations": "relgraph.detectors.controls:ActivationRegression",
+}

@@ -1,0 +1,86 @@
+"""The Wasserstein Sums Ratio (Nwaigwe et al. 2023)."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from relgraph.detectors.base import State
+from relgraph.detectors.graph_statistics import DegreeRegression
+from relgraph.detectors.inputs import Examples, Measured
+from relgraph.errors import UndefinedDetectorError
+from relgraph.storage.tensors import under_prefix, with_prefix
+
+_KINDS = ("benign", "adversarial")
+_EPSILON = 1e-7
+
+
+class Wsr2(DegreeRegression):
+    """Σ W1(z_j, B_c^j) / Σ W1(z_j, A_c^j), over the nodes j whose degree attacks lower in class c.
+
+    B_c holds the clean inputs correctly classified as c, and A_c those attacked into c.
+    """
+
+    shares_nodes: ClassVar[bool] = False
+
+    def fit(self, examples: Examples, seed: int) -> State:
+        from relgraph.detectors.wasserstein import tabulate
+
+        members = _benign(examples), examples.adversarial
+        if not members[0].any():
+            raise UndefinedDetectorError("no clean image of the fit part is classified correctly")
+        fitted: State = {}
+        means, complete = [], np.ones(examples.n_classes, bool)
+        for kind, rows in zip(_KINDS, members, strict=True):
+            degrees, predictions = examples.features[rows], examples.predictions[rows]
+            present = np.unique(predictions)
+            sets = [degrees[predictions == c] for c in present] + [degrees]
+            set_of_class = np.full(examples.n_classes, len(present))  # the pooled set
+            set_of_class[present] = np.arange(len(present))
+            complete &= set_of_class < len(present)
+            means.append(np.array([own.mean(0) for own in sets])[set_of_class])
+            fitted |= with_prefix(kind, tabulate(sets) | {"set_of_class": set_of_class})
+        fitted["nodes"] = self._choose_nodes(means[1] < means[0], complete)
+        fitted["n_pooled"] = np.array((~complete).sum())
+        sums = _sums(examples, fitted)
+        fitted["ratios"] = np.array(
+            [sums[0][rows].mean() / sums[1][rows].mean() for rows in members]
+        )
+        return fitted
+
+    def score(self, measured: Measured, fitted: State) -> np.ndarray:
+        benign, adversarial = _sums(measured, fitted)
+        return benign / adversarial
+
+    def note(self, fitted: State) -> str:
+        sizes, (clean, attacked) = fitted["nodes"].sum(1), fitted["ratios"]
+        size = sizes[0] if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
+        note = f"|S| = {size}; Ub/Ua = {clean:.3g}; Vb/Va = {attacked:.3g}"
+        return note + (f"; {fitted['n_pooled']} classes pooled" if fitted["n_pooled"] else "")
+
+    def _choose_nodes(self, lowered: np.ndarray, complete: np.ndarray) -> np.ndarray:
+        if not self.shares_nodes:
+            return lowered | ~lowered.any(1, keepdims=True)
+        if not (shared := lowered[complete].all(0)).any():
+            raise UndefinedDetectorError("S is empty: no node's degree is lowered in every class")
+        return np.broadcast_to(shared, lowered.shape)
+
+
+class Wsr1(Wsr2):
+    """The same ratio, over the nodes whose degree attacks lower in every class."""
+
+    shares_nodes: ClassVar[bool] = True
+
+
+def _benign(examples: Examples) -> np.ndarray:
+    return ~examples.adversarial & (examples.predictions == examples.labels)
+
+
+def _sums(measured: Measured, fitted: State) -> list[np.ndarray]:
+    from relgraph.detectors.wasserstein import summed_distances
+
+    nodes, sums = fitted["nodes"][measured.predictions], []
+    for kind in _KINDS:
+        tables = under_prefix(kind, fitted)
+        sets = tables["set_of_class"][measured.predictions]
+        sums.append(summed_distances(tables, measured.features, sets, nodes) + _EPSILON)
+    return sums

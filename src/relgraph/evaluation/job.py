@@ -1,0 +1,53 @@
+"""The table stage."""
+
+import pandas as pd
+
+from relgraph.evaluation import summaries
+from relgraph.evaluation.detection import detection_by_seed, differences, over_seeds
+from relgraph.evaluation.formats import to_csv, to_markdown
+from relgraph.evaluation.runs import Run
+from relgraph.storage.atomic import write_json, write_text
+from relgraph.storage.header import Format
+from relgraph.storage.task import Task
+
+TABLES = Format("tables", 1)
+
+
+def make_tables(task: Task) -> None:
+    """Write the tables beside the output, which lists them and comes last."""
+    folder = task.outputs["index"].parent
+    runs = [Run(description, task) for description in task.parameters["runs"]]
+    by_seed = detection_by_seed(runs)
+    detection = over_seeds(by_seed)
+    tables = {
+        "detection": detection.drop(columns="resampled"),
+        "detection-by-seed": by_seed.drop(columns="resampled"),
+        "differences": differences(detection),
+        "attacks": summaries.attacks(runs),
+        "false-alarms": summaries.false_alarms(runs),
+        "cost": summaries.cost(runs),
+    }
+    for name, table in tables.items():
+        write_text(folder / f"{name}.csv", to_csv(table))
+        write_text(folder / f"{name}.md", to_markdown(table))
+    for number, run in enumerate(runs):
+        write_text(folder / f"scores-{number}.csv", to_csv(summaries.scores(run)))
+    write_text(folder / "summary.md", summary(detection))
+    write_json(task.outputs["index"], TABLES.header(task.provenance))
+
+
+def summary(detection: pd.DataFrame) -> str:
+    """AUROC by detector and attack, for each experiment and way of fitting."""
+    titles = {"same": "fitted on the tested attack", "all": "fitted once on all attacks"}
+    blocks = []
+    for experiment, rows in detection.groupby("experiment", sort=False):
+        for fitted_on, title in titles.items():
+            shown = rows[rows["fitted_on"].isin([fitted_on, "clean"])]
+            if fitted_on == "same":
+                shown = shown[shown["attack"] != "worst-case"]
+            grid = shown.pivot(index="detector", columns="attack", values="auroc")
+            grid = grid.loc[shown["detector"].unique(), shown["attack"].unique()]
+            blocks.append(f"{experiment}: AUROC, {title}\n\n{to_markdown(grid.reset_index())}")
+    if detection["auroc"].isna().any():
+        blocks.append("An empty cell is undefined: its note in detection.csv says why.\n")
+    return "\n".join(blocks)

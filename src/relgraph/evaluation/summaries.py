@@ -1,0 +1,101 @@
+"""The tables beside `detection`: attacks, false alarms, cost, and each input's scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from relgraph.data.store import file_names
+from relgraph.detectors.conformal import expected_false_alarms, p_values
+from relgraph.detectors.store import CLEAN
+from relgraph.evaluation.detection import flagged_share
+from relgraph.evaluation.runs import Run
+
+RATE = 0.05
+
+
+def attacks(runs: Sequence[Run]) -> pd.DataFrame:
+    rows = []
+    for run in runs:
+        clean = run.graphs[CLEAN]
+        accuracy = np.mean(clean.read("label") == clean.read("prediction"))
+        for name, store in run.adversarial.items():
+            counts = {
+                count: sum(shard.header[count] for shard in store.shards)
+                for count in ("n_attacked", "n_correct")
+            }
+            l2, linf = (pd.Series(store.read(norm), dtype=float) for norm in ("l2", "linf"))
+            rows.append(
+                {"experiment": run.experiment, "seed": run.seed, "attack": name}
+                | run.attacks[name]
+                | {"model_accuracy": accuracy, **counts, "n_adversarial": len(store)}
+                | {"success_rate": len(store) / (counts["n_correct"] or np.nan)}
+                | {"l2_mean": l2.mean(), "l2_median": l2.median()}
+                | {"linf_mean": linf.mean(), "linf_max": linf.max()}
+                | {"note": "" if len(store) else "the attack fooled no image"}
+            )
+    return pd.DataFrame(rows)
+
+
+def false_alarms(runs: Sequence[Run]) -> pd.DataFrame:
+    """The share flagged at the 5% threshold, among test images that nobody attacked."""
+    rows = []
+    for run in runs:
+        for case in run.deployable_cases():
+            row = {"experiment": run.experiment, "seed": run.seed, "detector": case.detector}
+            if case.scores:
+                clean = case.scores[CLEAN]
+                low, high = expected_false_alarms(len(case.scores["calibration"]), len(clean), RATE)
+                row |= {
+                    CLEAN: flagged_share(case, clean, RATE),
+                    "clean_low": low,
+                    "clean_high": high,
+                }
+                row["mistakes"] = flagged_share(case, clean[~run.correct], RATE)
+                row |= {name: flagged_share(case, case.scores[name], RATE) for name in run.changes}
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def cost(runs: Sequence[Run]) -> pd.DataFrame:
+    rows = [
+        {
+            "experiment": run.experiment,
+            "detector": name,
+            "ms_per_input": sum(header["cost"].values()),
+        }
+        | header["cost"]
+        for run in runs
+        for name, (header, _) in run.detectors.items()
+    ]
+    return pd.DataFrame(rows).groupby(["experiment", "detector"], sort=False).mean().reset_index()
+
+
+def scores(run: Run) -> pd.DataFrame:
+    """A row for each test input and each fit that scored it."""
+    frames, deployable = [], run.deployable_cases()
+    for case in run.cases():
+        fitted_on = case.fitted_on if case.is_deployable else f"{case.fitted_on}:{case.attack}"
+        names = [case.attack]
+        if not case.is_deployable:
+            names.append(CLEAN)
+        elif case.attack == deployable[0].attack:  # one fit scores these once
+            names += [CLEAN, *run.changes]
+        for name in names if case.scores else []:
+            own = case.scores[name]
+            columns: dict[str, object] = {
+                "detector": case.detector,
+                "fitted_on": fitted_on,
+                "set": name,
+            }
+            columns |= run.test[name]
+            columns |= {"score": own, "p_value": p_values(case.scores["calibration"], own)}
+            frames.append(pd.DataFrame(columns))
+    if not frames:
+        return pd.DataFrame(columns=["detector", "fitted_on", "set", "score", "p_value"])
+    table = pd.concat(frames, ignore_index=True)
+    if "name" in run.dataset.columns:
+        held_out = run.dataset.held_out
+        file_of = dict(zip(held_out.read("source_id"), file_names(held_out), strict=True))
+        table.insert(4, "file", table["source_id"].map(file_of))
+    return table

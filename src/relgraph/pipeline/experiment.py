@@ -1,0 +1,230 @@
+"""The artifacts of one experiment at one seed."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from relgraph.attacks.external_settings import count_images
+from relgraph.config import AttackEntry, Config, DetectorEntry, Experiment
+from relgraph.data.folders import FolderSource
+from relgraph.data.npz import NpzFile
+from relgraph.data.sources import find_source
+from relgraph.data.split import CALIBRATION_SHARE, FIT_SHARE
+from relgraph.pipeline.estimates import Estimates
+from relgraph.pipeline.jobs import Artifact, Files, Jobs, Needs
+
+_DEFAULT_NOISE = 8 / 255
+_PAPER_DEPTH = 2
+
+
+class ExperimentPlan:
+    def __init__(self, jobs: Jobs, config: Config, experiment: Experiment, seed: int) -> None:
+        self._jobs, self._config, self.experiment, self.seed = jobs, config, experiment, seed
+        self.key = experiment.name if seed == config.seed else f"{experiment.name}/seed-{seed}"
+        self.files: Files = {}
+        """Every output, under the name by which later stages ask for it."""
+        self._plan_dataset()
+        self._plan_model()
+        self.attacks = {entry.name: entry for entry in experiment.attacks}
+        self.changes = {"noise": {"kind": "noise", "eps": self._noise()}, "jpeg": {"kind": "jpeg"}}
+        self._sizes = {"clean": self._n_held_out}
+        n_test = math.ceil(self._n_held_out * (1 - FIT_SHARE - CALIBRATION_SHARE))
+        self._sizes |= dict.fromkeys(self.changes, n_test)
+        for attack in experiment.attacks:
+            self._plan_attack(attack)
+        for name in self._sizes:
+            self._plan_graphs(name)
+        for detector in experiment.detectors:
+            self._plan_detector(detector)
+
+    def description(self) -> dict[str, Any]:
+        """What the tables need to know."""
+        attacks = [
+            [
+                name,
+                {
+                    "method": "external" if e.path else e.method,
+                    "eps": getattr(e.create(), "eps", None),
+                },
+            ]
+            for name, e in self.attacks.items()
+        ]
+        return {
+            "experiment": self.experiment.name,
+            "seed": self.seed,
+            "key": self.key,
+            "attacks": attacks,
+            "changes": list(self.changes),
+            "detectors": [entry.name for entry in self.experiment.detectors],
+        }
+
+    def _add(self, stage: str, label: str, **recipe: Any) -> Artifact:
+        return self._jobs.add(stage, f"{self.key}: {label}", seed=self.seed, **recipe)
+
+    def _pick(self, *names: str) -> Files:
+        return {name: self.files[name] for name in names}
+
+    def _n_shards(self, n_images: int) -> int:
+        return max(1, math.ceil(n_images / self._config.shard_size))
+
+    def _plan_dataset(self) -> None:
+        settings, fingerprints = self.experiment.dataset, self._jobs.fingerprints
+        if settings.name is not None and (path := self._config.dataset_paths.get(settings.name)):
+            settings = settings.model_copy(update={"name": None, "path": path})
+        downloads = Path(self._config.downloads).expanduser()
+        source = find_source(settings, downloads)
+        census, trains = source.census(), self.experiment.model.trains
+        content = None
+        if isinstance(source, FolderSource):
+            content = fingerprints.of_files(source.root, source.files)
+        elif settings.path is not None:
+            content = fingerprints.of_file(settings.path)
+        splits_off_training = trains and census.n_train is None
+        n_held_out = round(census.n_rest * (settings.held_out if splits_off_training else 1))
+        n_train = census.n_train or census.n_rest - n_held_out
+        self._n_held_out = min(n_held_out, settings.max_held_out or n_held_out)
+        self._n_train = min(n_train, settings.max_train or n_train)
+        self._estimates = Estimates(census, self.experiment.model)
+        dataset = self._add(
+            "datasets" if settings.path else "downloads",
+            "preparing the images",
+            code=["relgraph.data.job:prepare_dataset"],
+            parameters={
+                "dataset": settings.model_dump(mode="json", exclude={"path"}),
+                "content": content,
+                "trains": splits_off_training,
+            },
+            needs=self._estimates.dataset(),
+            locations={"path": settings.path, "downloads": downloads},
+        )
+        self.files["dataset"] = [dataset.file("dataset.zip")]
+
+    def _plan_model(self) -> None:
+        settings, inputs = self.experiment.model, self._pick("dataset")
+        if settings.downloads_weights:
+            published = self._jobs.add(
+                "published",
+                f"downloading {settings.timm}",
+                code=["relgraph.models.job:download_weights"],
+                parameters={"timm": settings.timm},
+                seed=0,
+                needs=self._estimates.passes(0),
+            )
+            inputs["published"] = [published.file("weights.safetensors")]
+        model = self._add(
+            "models",
+            "training the model" if settings.trains else "checking the model",
+            code=["relgraph.models.job:prepare_model", *filter(None, [settings.factory])],
+            parameters={
+                "model": settings.model_dump(mode="json", exclude={"weights"}),
+                "weights": settings.weights and self._jobs.fingerprints.of_file(settings.weights),
+            },
+            inputs=inputs,
+            needs=self._estimates.training(self._n_train),
+            locations={"weights": settings.weights},
+        )
+        self.files["model"] = [model.file("model.safetensors")]
+
+    def _noise(self) -> float:
+        """The largest L∞ bound among the attacks."""
+        attacks = [entry.create() for entry in self.experiment.attacks]
+        bounds = [getattr(attack, "eps", None) for attack in attacks if attack.norm == "linf"]
+        return max(filter(None, bounds), default=_DEFAULT_NOISE)
+
+    def _plan_attack(self, entry: AttackEntry) -> None:
+        attack, code = entry.create(), ["relgraph.attacks.job:attack_shard"]
+        parameters = {"options": attack.model_dump(mode="json"), "max_images": entry.max_images}
+        if entry.path is None:
+            available, passes = self._n_held_out, attack.passes
+            parameters["method"] = entry.reference
+            code.append(entry.reference)
+        else:
+            available, passes = count_images(NpzFile(entry.path)), 2
+            parameters["content"] = self._jobs.fingerprints.of_file(entry.path)
+        size = self._sizes[entry.name] = min(available, entry.max_images or available)
+        self.files[f"images/{entry.name}"] = self._add(
+            "attacks",
+            f"attacking with {entry.name}",
+            code=code,
+            parameters=parameters,
+            inputs=self._pick("dataset", "model"),
+            n_shards=self._n_shards(size),
+            needs=self._estimates.passes(passes * size / self._n_shards(size)),
+            locations={"path": entry.path},
+        ).shards()
+
+    def _graph_settings(self) -> dict[str, Any]:
+        settings = self.experiment.graph.model_dump(mode="json")
+        if settings["depth"] == "auto" and self.experiment.model.head:
+            settings["depth"] = _PAPER_DEPTH
+        return settings
+
+    def _add_for_set(
+        self, stage: str, name: str, code: str, graphs_per_image: int, **parameters: Any
+    ) -> Artifact:
+        inputs, n_shards = self._pick("dataset", "model"), self._n_shards(self._sizes[name])
+        if name in self.attacks:
+            inputs["images"] = self.files[f"images/{name}"]
+        return self._add(
+            stage,
+            f"{stage} of {name}",
+            code=[code],
+            parameters={"graph": self._graph_settings(), "change": self.changes.get(name)}
+            | parameters,
+            inputs=inputs,
+            n_shards=n_shards,
+            needs=self._estimates.graphs(graphs_per_image * self._sizes[name] / n_shards),
+        )
+
+    def _plan_graphs(self, name: str) -> None:
+        graphs = self._add_for_set("graphs", name, "relgraph.graphs.job:extract_graph_shard", 1)
+        self.files[f"graphs/{name}"] = graphs.shards()
+        self.files[f"activations/{name}"] = graphs.shards("activations")
+
+    def _plan_reference(self) -> None:
+        reference = self._add(
+            "references",
+            "reference activations",
+            code=["relgraph.graphs.job:record_reference"],
+            parameters={},
+            inputs=self._pick("dataset", "model"),
+            needs=self._estimates.passes(5000),
+        )
+        self.files["reference"] = [reference.file("activations.zip")]
+
+    def set_inputs(self, needs: set[str]) -> Files:
+        """The files that describe the sets of inputs to a detector with these needs."""
+        kinds = (
+            "dataset",
+            "model",
+            "images",
+            "graphs",
+            "activations",
+            *needs & {"reference", "views"},
+        )
+        return {name: paths for name, paths in self.files.items() if name.split("/")[0] in kinds}
+
+    def _plan_detector(self, entry: DetectorEntry) -> None:
+        detector = entry.create()
+        needs = set(detector.needs)
+        if "reference" in needs:
+            self._plan_reference()
+        n_fits = 2 * len(self.attacks) + 1 if detector.learns_from_attacks else 1
+        estimate: Needs = self._estimates.detector(
+            sum(self._sizes.values()), n_fits, "model" in needs
+        )
+        fitted = self._add(
+            "gpu-detectors" if "gpu" in needs else "detectors",
+            f"fitting {entry.name}",
+            code=["relgraph.detectors.job:fit_detector", entry.reference],
+            parameters={
+                "method": entry.reference,
+                "options": detector.model_dump(mode="json"),
+                "attacks": sorted(self.attacks),
+                "changes": self.changes,
+            },
+            inputs=self.set_inputs(needs),
+            needs=estimate,
+        )
+        self.files[f"detectors/{entry.name}"] = [fitted.file("detector.safetensors")]
+        self.files[f"scores/{entry.name}"] = [fitted.file("scores.safetensors")]

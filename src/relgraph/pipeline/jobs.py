@@ -1,0 +1,83 @@
+"""The jobs of a run. An artifact's folder is named by a digest of everything that makes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from relgraph.errors import InputError
+from relgraph.pipeline.fingerprints import Fingerprints, digest
+
+RESULTS = Path("results")
+STORE = RESULTS / "store"
+
+Files = dict[str, list[Path]]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """An estimate for one job on one CPU core."""
+
+    megabytes: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Artifact:
+    stage: str
+    digest: str
+    label: str
+    parameters: dict[str, Any]
+    seed: int
+    inputs: Files
+    needs: Needs
+    n_shards: int = 1
+
+    def file(self, name: str) -> Path:
+        return STORE / self.stage / self.digest / name
+
+    def shards(self, stage: str | None = None) -> list[Path]:
+        folder = STORE / (stage or self.stage) / self.digest
+        return [folder / f"{index:05}.zip" for index in range(self.n_shards)]
+
+    def inputs_of(self, shard: int) -> Files:
+        """A shard of graphs is made from the shard of images with the same number."""
+        return {n: [paths[shard]] if n == "images" else paths for n, paths in self.inputs.items()}
+
+
+class Jobs:
+    """Every artifact of a run, each once, however many experiments share it."""
+
+    def __init__(self, fingerprints: Fingerprints) -> None:
+        self.fingerprints = fingerprints
+        self.artifacts: dict[str, Artifact] = {}
+        self.locations: dict[str, dict[str, str]] = {}
+
+    def add(
+        self,
+        stage: str,
+        label: str,
+        *,
+        code: list[str],
+        parameters: dict[str, Any],
+        seed: int,
+        needs: Needs,
+        inputs: Files | None = None,
+        n_shards: int = 1,
+        locations: Mapping[str, str | Path | None] | None = None,
+    ) -> Artifact:
+        inputs = dict(sorted((inputs or {}).items()))
+        code_digests = [self.fingerprints.of_code(reference) for reference in code]
+        key = digest([stage, code_digests, parameters, seed, inputs, n_shards])
+        artifact = Artifact(stage, key, label, parameters, seed, inputs, needs, n_shards)
+        self.locations.setdefault(key, {n: str(p) for n, p in (locations or {}).items() if p})
+        return self.artifacts.setdefault(key, artifact)
+
+    def find(self, wildcards: Any) -> tuple[Artifact, int]:
+        """The artifact and shard that a rule's wildcards name."""
+        if wildcards.digest not in self.artifacts:
+            raise InputError(
+                f"the artifact {wildcards.digest} is not part of this run. Did the code, the "
+                "config or the data change after the run began?"
+            )
+        return self.artifacts[wildcards.digest], int(wildcards.get("shard", 0))

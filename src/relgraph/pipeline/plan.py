@@ -1,0 +1,112 @@
+"""A whole run, in the terms that the workflow's rules ask for."""
+
+import json
+import math
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from relgraph.config import Config, parse_config
+from relgraph.errors import RelgraphError
+from relgraph.pipeline.experiment import ExperimentPlan
+from relgraph.pipeline.fingerprints import Fingerprints
+from relgraph.pipeline.jobs import RESULTS, Jobs, Needs
+
+_FINGERPRINTS = Path(".snakemake/relgraph-fingerprints.json")
+_START_UP_MINUTES = 10
+_TABLES = ("detection", "detection-by-seed", "differences", "attacks", "false-alarms", "cost")
+
+
+class Plan:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.jobs = Jobs(Fingerprints(_FINGERPRINTS))
+        self.runs = [
+            ExperimentPlan(self.jobs, config, experiment, config.seed + repeat)
+            for experiment in config.experiments
+            for repeat in range(config.repeats)
+        ]
+        files = {
+            f"{run.key}/{name}": paths for run in self.runs for name, paths in run.files.items()
+        }
+        self.tables = self.jobs.add(
+            "tables",
+            "making the tables",
+            code=["relgraph.evaluation.job:make_tables"],
+            parameters={"runs": [run.description() for run in self.runs]},
+            seed=config.seed,
+            inputs=files,
+            needs=Needs(2000, 60 * len(self.runs)),
+        )
+        self.jobs.fingerprints.save()
+
+    @property
+    def stored(self) -> list[str]:
+        """Every file of the run, so that one that was deleted is made again."""
+        paths = [path for paths in self.tables.inputs.values() for path in paths]
+        return [*dict.fromkeys(map(str, paths)), str(self.tables.file("index.json"))]
+
+    @property
+    def copies(self) -> dict[str, str]:
+        """The results that are copied out of the store, and from where."""
+        names = [f"{table}.{suffix}" for table in _TABLES for suffix in ("csv", "md")]
+        return {
+            str(RESULTS / "tables" / name): str(self.tables.file(name))
+            for name in [*names, "summary.md"]
+        }
+
+    @property
+    def links(self) -> dict[str, str]:
+        """Readable names for the artifacts."""
+        links = {}
+        for number, run in enumerate(self.runs):
+            folder = RESULTS / run.key
+            links[folder / "scores.csv"] = self.tables.file(f"scores-{number}.csv")
+            for name, paths in run.files.items():
+                if name in ("dataset", "model"):
+                    links[folder / paths[0].name] = paths[0]
+                elif "/" in name and not name.startswith("scores/"):
+                    links[folder / name.replace("images/", "attacks/", 1)] = paths[0].parent
+        return {str(link): str(target) for link, target in links.items()}
+
+    @property
+    def marker(self) -> str:
+        """Exists only while the published results are this run's."""
+        return str(RESULTS / "tables" / f".published-{self.tables.digest}")
+
+    def inputs(self, wildcards: Any) -> list[str]:
+        artifact, shard = self.jobs.find(wildcards)
+        return list(dict.fromkeys(str(p) for ps in artifact.inputs_of(shard).values() for p in ps))
+
+    def task(self, wildcards: Any) -> str:
+        """Tells jobs apart in Snakemake's cache, which ignores wildcards and file names."""
+        artifact, shard = self.jobs.find(wildcards)
+        task = {
+            "parameters": artifact.parameters,
+            "seed": artifact.seed,
+            "digest": artifact.digest,
+            "inputs": artifact.inputs_of(shard),
+            "shard": [shard, artifact.n_shards],
+        }
+        return json.dumps(task, sort_keys=True, default=str)
+
+    def label(self, wildcards: Any) -> str:
+        artifact, shard = self.jobs.find(wildcards)
+        return artifact.label + (
+            f" ({shard + 1} of {artifact.n_shards})" if artifact.n_shards > 1 else ""
+        )
+
+    def memory(self, wildcards: Any, attempt: int) -> int:
+        return math.ceil(self.jobs.find(wildcards)[0].needs.megabytes * 2 ** (attempt - 1))
+
+    def minutes(self, wildcards: Any, threads: int, attempt: int) -> int:
+        seconds = self.jobs.find(wildcards)[0].needs.seconds / max(threads, 1)
+        return math.ceil((_START_UP_MINUTES + seconds / 60) * 2 ** (attempt - 1))
+
+
+def plan_or_exit(given: Mapping[str, Any]) -> Plan:
+    try:
+        return Plan(parse_config(given))
+    except RelgraphError as error:
+        sys.exit(str(error))

@@ -1,0 +1,49 @@
+"""Running one job of the workflow, with its output in its log and its errors kept short."""
+
+import errno
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from relgraph.errors import RelgraphError
+from relgraph.storage.atomic import remove_partial_files
+from relgraph.storage.task import Task
+
+
+def run_job(function: Callable[[Task], None], job: Any) -> None:
+    """`job` is the object that Snakemake gives a script."""
+    described = json.loads(job.params.task)
+    has_gpu = job.resources.get("gpu") and job.config.get("device") != "cpu"
+    task = Task(
+        parameters=described["parameters"],
+        seed=described["seed"],
+        digest=described["digest"],
+        inputs={name: list(map(Path, paths)) for name, paths in described["inputs"].items()},
+        outputs={name: Path(path) for name, path in job.output.items()},
+        shard=tuple(described["shard"]),
+        locations=job.config["locations"][described["digest"]],
+        device="cuda" if has_gpu else "cpu",
+    )
+    with logged(job.log[0]):
+        for output in task.outputs.values():
+            remove_partial_files(output)
+        function(task)
+
+
+@contextmanager
+def logged(log: str) -> Iterator[None]:
+    with Path(log).open("w") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    try:
+        yield
+    except RelgraphError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        sys.exit("Error: the disk is full. Free some space and run again: finished work is kept")

@@ -1,0 +1,22 @@
+rule attack_images:
+    """Make one shard of an adversarial set."""
+    input:
+        plan.inputs,
+    output:
+        images="results/store/attacks/{digest}/{shard}.zip",
+    log:
+        "results/logs/attacks/{digest}-{shard}.log",
+    cache: True
+    threads: shard_threads
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        label=plan.label,
+        gpu=gpu,
+        local_gpu=local_gpu,
+    params:
+        task=plan.task,
+    message:
+        "{resources.label}"
+    script:
+        "../scripts/attack_images.py"

@@ -1,0 +1,39 @@
+from relgraph.pipeline.gpus import gpus_to_request
+from relgraph.pipeline.plan import plan_or_exit
+
+plan = plan_or_exit(config)
+# In the config, not in params: where a user's files lie must not change a job's cache key.
+config["locations"] = plan.jobs.locations
+
+
+wildcard_constraints:
+    digest="[0-9a-f]+",
+    shard="[0-9]+",
+
+
+def on_cluster():
+    return workflow.non_local_exec or workflow.remote_exec
+
+
+def gpu(wildcards):
+    return gpus_to_request(plan.config.device, on_cluster())
+
+
+def local_gpu(wildcards):
+    """profiles/default has one of these, so a workstation's GPU runs one job at a time."""
+    return 0 if on_cluster() else gpu(wildcards)
+
+
+def shard_threads(wildcards):
+    """Two jobs side by side use the cores better than one on all of them."""
+    cores = workflow.resource_settings.cores or 8
+    return min(8, max(1, cores // 2))
+
+
+def print_summary():
+    summary = Path("results/tables/summary.md")
+    if Path(plan.marker).exists() and summary.exists():
+        print(f"\n{summary.read_text(encoding='utf-8')}")
+        print("Tables: results/tables/ (detection.csv has intervals, rates and notes)")
+        for experiment in plan.config.experiments:
+            print(f"Model, attacks, graphs, detectors and scores: results/{experiment.name}/")

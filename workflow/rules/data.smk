@@ -1,0 +1,32 @@
+rule prepare_dataset:
+    """Decode and split a user's images."""
+    input:
+        plan.inputs,
+    output:
+        dataset="results/store/datasets/{digest}/dataset.zip",
+    log:
+        "results/logs/datasets/{digest}.log",
+    cache: True
+    threads: 1
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        label=plan.label,
+    params:
+        task=plan.task,
+    message:
+        "{resources.label}"
+    script:
+        "../scripts/prepare_dataset.py"
+
+
+# On the submit host, since compute nodes often have no network.
+use rule prepare_dataset as download_dataset with:
+    output:
+        dataset="results/store/downloads/{digest}/dataset.zip",
+    log:
+        "results/logs/downloads/{digest}.log",
+
+
+localrules:
+    download_dataset,

@@ -1,0 +1,35 @@
+rule fit_detector:
+    """Fit one detector on each of its fitting sets, and score the test part."""
+    input:
+        plan.inputs,
+    output:
+        detector="results/store/detectors/{digest}/detector.safetensors",
+        scores="results/store/detectors/{digest}/scores.safetensors",
+    log:
+        "results/logs/detectors/{digest}.log",
+    cache: True
+    threads: 1
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        label=plan.label,
+    params:
+        task=plan.task,
+    message:
+        "{resources.label}"
+    script:
+        "../scripts/fit_detector.py"
+
+
+use rule fit_detector as fit_gpu_detector with:
+    output:
+        detector="results/store/gpu-detectors/{digest}/detector.safetensors",
+        scores="results/store/gpu-detectors/{digest}/scores.safetensors",
+    log:
+        "results/logs/gpu-detectors/{digest}.log",
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        label=plan.label,
+        gpu=gpu,
+        local_gpu=local_gpu,

@@ -1,0 +1,47 @@
+rule extract_graphs:
+    """Make one shard of graphs, and of the activations that the baselines use."""
+    input:
+        plan.inputs,
+    output:
+        graphs="results/store/graphs/{digest}/{shard}.zip",
+        activations="results/store/activations/{digest}/{shard}.zip",
+    log:
+        "results/logs/graphs/{digest}-{shard}.log",
+    cache: True
+    threads: shard_threads
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        label=plan.label,
+        gpu=gpu,
+        local_gpu=local_gpu,
+    params:
+        task=plan.task,
+    message:
+        "{resources.label}"
+    script:
+        "../scripts/extract_graphs.py"
+
+
+rule record_reference:
+    """Record the activations of the reference images."""
+    input:
+        plan.inputs,
+    output:
+        activations="results/store/references/{digest}/activations.zip",
+    log:
+        "results/logs/references/{digest}.log",
+    cache: True
+    threads: shard_threads
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        label=plan.label,
+        gpu=gpu,
+        local_gpu=local_gpu,
+    params:
+        task=plan.task,
+    message:
+        "{resources.label}"
+    script:
+        "../scripts/record_reference.py"

@@ -1,0 +1,44 @@
+rule download_weights:
+    """Fetch a timm model's published weights, on the submit host."""
+    input:
+        plan.inputs,
+    output:
+        weights="results/store/published/{digest}/weights.safetensors",
+    log:
+        "results/logs/published/{digest}.log",
+    localrule: True
+    threads: 1
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        label=plan.label,
+    params:
+        task=plan.task,
+    message:
+        "{resources.label}"
+    script:
+        "../scripts/download_weights.py"
+
+
+rule train_model:
+    """Train a classifier or adopt given weights, and check its accuracy."""
+    input:
+        plan.inputs,
+    output:
+        model="results/store/models/{digest}/model.safetensors",
+    log:
+        "results/logs/models/{digest}.log",
+    cache: True
+    threads: 8
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        label=plan.label,
+        gpu=gpu,
+        local_gpu=local_gpu,
+    params:
+        task=plan.task,
+    message:
+        "{resources.label}"
+    script:
+        "../scripts/train_model.py"
