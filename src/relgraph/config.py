@@ -1,5 +1,6 @@
 """The whole config, checked before any job starts."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -186,3 +187,7 @@ def _describe(problem: Mapping[str, Any]) -> str:
     else:
         message = f"{problem['msg'].replace('Input should', 'must')}, not {given!r:.60}"
     return f"  {place}: {message}"
+
+
+if __name__ == "__main__":
+    print(json.dumps(Config.model_json_schema(), indent=1))

@@ -16,6 +16,8 @@ rule attack_images:
         local_gpu=local_gpu,
     params:
         task=plan.task,
+    conda:
+        "relgraph"
     message:
         "{resources.label}"
     script:

@@ -14,6 +14,8 @@ rule prepare_dataset:
         label=plan.label,
     params:
         task=plan.task,
+    conda:
+        "relgraph"
     message:
         "{resources.label}"
     script:

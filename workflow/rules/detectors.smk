@@ -15,6 +15,8 @@ rule fit_detector:
         label=plan.label,
     params:
         task=plan.task,
+    conda:
+        "relgraph"
     message:
         "{resources.label}"
     script:

@@ -17,6 +17,8 @@ rule extract_graphs:
         local_gpu=local_gpu,
     params:
         task=plan.task,
+    conda:
+        "relgraph"
     message:
         "{resources.label}"
     script:
@@ -41,6 +43,8 @@ rule record_reference:
         local_gpu=local_gpu,
     params:
         task=plan.task,
+    conda:
+        "relgraph"
     message:
         "{resources.label}"
     script:

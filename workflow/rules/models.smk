@@ -14,6 +14,8 @@ rule download_weights:
         label=plan.label,
     params:
         task=plan.task,
+    conda:
+        "relgraph"
     message:
         "{resources.label}"
     script:
@@ -38,6 +40,8 @@ rule train_model:
         local_gpu=local_gpu,
     params:
         task=plan.task,
+    conda:
+        "relgraph"
     message:
         "{resources.label}"
     script:

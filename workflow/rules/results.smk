@@ -14,6 +14,8 @@ rule make_tables:
         label=plan.label,
     params:
         task=plan.task,
+    conda:
+        "relgraph"
     message:
         "{resources.label}"
     script:
@@ -36,6 +38,8 @@ rule publish_results:
         runtime=10,
     params:
         published={"copies": plan.copies, "links": plan.links},
+    conda:
+        "relgraph"
     message:
         "publishing the results"
     script:

@@ -14,8 +14,8 @@ from relgraph.attacks.external_settings import ExternalSettings
 from relgraph.attacks.store import ADVERSARIAL_SET, clean_images
 from relgraph.data.npz import NpzFile
 from relgraph.data.store import Dataset
-from relgraph.models.store import load_model
-from relgraph.runtime import batch_size, select_device
+from relgraph.models.store import model_for
+from relgraph.runtime import batch_size
 from relgraph.storage.tables import Table
 from relgraph.storage.task import Task
 from relgraph.storage.writer import write_shard
@@ -25,7 +25,7 @@ Judged = tuple[Table, Outcome]
 
 def attack_shard(task: Task) -> None:
     dataset = Dataset(task.input("dataset"))
-    model = load_model(task.input("model"), select_device(task.device))
+    model = model_for(task)
     sources = clean_images(task.input("dataset"), task.input("model"))
     make = _import if "path" in task.locations else _attack
     _write(task, make(task, model, sources, dataset), sources, dataset.shape)
@@ -41,15 +41,16 @@ def _attack(task: Task, model: nn.Module, sources: Table, dataset: Dataset) -> I
 
 
 def _import(task: Task, model: nn.Module, sources: Table, dataset: Dataset) -> Iterator[Judged]:
+    """Always one shard, since each shard would unpack the whole file."""
     file = NpzFile(Path(task.locations["path"]))
     settings = ExternalSettings(**task.parameters["options"])
     source_rows = external.find_sources(file, dataset)
     usable = np.flatnonzero(source_rows >= 0)[: task.parameters["max_images"]]
     print(f"{np.sum(source_rows < 0)} copies are left out: their sources are not held out")
     # In the dataset's order, so that sources are read chunk by chunk.
-    rows = usable[np.argsort(source_rows[usable], kind="stable")][task.rows(len(usable))]
+    rows = usable[np.argsort(source_rows[usable], kind="stable")]
     size, where = batch_size(model, dataset.shape), str(file.path)
-    with file.on_disk("x", task.outputs["images"].parent) as stored:
+    with file.on_disk("x", task.outputs["images"]) as stored:
         batches = sources.select(source_rows[rows]).batches(size)
         copies = external.read_copies(stored, rows, dataset, size, where)
         for batch, copy in zip(batches, copies, strict=True):

@@ -112,8 +112,8 @@ def parse_labels(labels: np.ndarray, where: str) -> tuple[np.ndarray, list[str]]
 
 
 class NpzSource(Source):
-    def __init__(self, path: Path, settings: DatasetSettings, scratch: Path | None = None) -> None:
-        self._file, self._settings, self._scratch = NpzFile(path), settings, scratch
+    def __init__(self, path: Path, settings: DatasetSettings, output: Path | None = None) -> None:
+        self._file, self._settings, self._output = NpzFile(path), settings, output
         self._suffixes = self._find_arrays()
         self._shapes = [self._file.shape(f"x{suffix}") for suffix in self._suffixes]
         self._listing = self._list()
@@ -126,7 +126,7 @@ class NpzSource(Source):
     def open(self) -> Iterator[tuple[Listing, Pixels]]:
         with ExitStack() as stack:
             arrays = [
-                stack.enter_context(self._file.on_disk(f"x{suffix}", self._scratch))
+                stack.enter_context(self._file.on_disk(f"x{suffix}", self._output))
                 for suffix in self._suffixes
             ]
             yield self._listing, ArrayPixels(arrays, self._settings, str(self._file.path))

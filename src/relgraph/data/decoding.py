@@ -71,12 +71,12 @@ class Decoding:
 
 def file_traits(path: Path) -> FileTraits:
     with _opened(path) as image:
-        width, height = image.size
+        (width, height), deep = image.size, _is_deep(image)  # before Pillow decodes anything
         # Pillow decodes a whole PNG to look for EXIF data, which a square image can do without.
         turned = width != height and _orientation(image) in _TRANSPOSING_ORIENTATIONS
         if turned and image.format != "TIFF":  # whose size Pillow reports upright already
             width, height = height, width
-        return FileTraits((height, width), _is_gray(image), _is_deep(image))
+        return FileTraits((height, width), _is_gray(image), deep)
 
 
 def brightest_value(path: Path) -> tuple[float, bool]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from relgraph.data.decoding import Decoding, brightest_value, file_traits
-from relgraph.data.listing import image_files, portable, subfolders
+from relgraph.data.listing import IMAGE_SUFFIXES, image_files, is_stray, portable, subfolders
 from relgraph.data.settings import DatasetSettings
 from relgraph.data.source import Census, Listing, Pixels, Source, white_level
 from relgraph.errors import InputError
@@ -103,20 +103,26 @@ def _common_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
 def _split_folders(root: Path) -> tuple[Path | None, Path]:
     """The training folder, where there is a split, and the folder of the other images."""
     by_name = {folder.name.lower(): folder for folder in subfolders(root)}
-    # A folder called "train" with images directly in it is a class: of trains.
     train, held_out = (
         next(
-            (by_name[name] for name in names if name in by_name and subfolders(by_name[name])), None
+            (by_name[name] for name in names if name in by_name and _holds_classes(by_name[name])),
+            None,
         )
         for names in (_TRAIN, _HELD_OUT)
     )
     if train and not held_out:
         for name in set(_HELD_OUT) & by_name.keys():
             raise InputError(
-                f"{by_name[name]} has no class folders, so its images have no labels. "
+                f"{by_name[name]} has images outside class folders, which have no labels. "
                 f"Sort them into classes, or set `path` to {train}"
             )
     return (train, held_out) if train and held_out else (None, train or held_out or root)
+
+
+def _holds_classes(folder: Path) -> bool:
+    """A folder called "train" with images directly in it is a class itself: of trains."""
+    names = (path for path in folder.iterdir() if not is_stray(path.name))
+    return bool(subfolders(folder)) and not any(p.suffix.lower() in IMAGE_SUFFIXES for p in names)
 
 
 def _classified_files(folder: Path) -> list[tuple[Path, str]]:

@@ -1,7 +1,6 @@
 """The dataset stage: split a source and stream it into a store."""
 
 import math
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,9 +21,7 @@ from relgraph.storage.writer import write_shard
 def prepare_dataset(task: Task) -> None:
     settings = DatasetSettings(**task.parameters["dataset"], path=task.locations.get("path"))
     output = task.outputs["dataset"]
-    scratch = output.parent / "scratch"
-    scratch.mkdir(parents=True, exist_ok=True)
-    source = find_source(settings, Path(task.locations["downloads"]), scratch)
+    source = find_source(settings, Path(task.locations["downloads"]), output)
     with source.open() as (listing, pixels):
         rng = np.random.default_rng(task.seed)
         rows, parts = _assign_parts(listing, settings, task.parameters["trains"], rng)
@@ -39,7 +36,6 @@ def prepare_dataset(task: Task) -> None:
             for block in blocks(np.arange(len(rows)), math.prod(pixels.shape)):
                 columns = {"pixels": pixels.read(rows[block]), "part": parts[block]}
                 shard.append(columns | _describe(listing, rows[block]))
-    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _assign_parts(

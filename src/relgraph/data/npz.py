@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import IO
 
 import numpy as np
 
 from relgraph.errors import InputError
+from relgraph.storage.atomic import scratch_file
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ class NpzFile:
             return np.lib.format.read_array(member, allow_pickle=False)
 
     @contextmanager
-    def on_disk(self, key: str, scratch: Path | None) -> Iterator[DiskArray]:
-        """Unpack an array into `scratch`, where any row can be read."""
+    def on_disk(self, key: str, output: Path | None) -> Iterator[DiskArray]:
+        """Unpack an array beside a job's output, where any row can be read."""
         self.shape(key)
-        with NamedTemporaryFile(dir=scratch, prefix=".unpacked-", suffix=".npy") as unpacked:
+        with scratch_file(output) as unpacked:
             with self._member(key) as member:
                 shutil.copyfileobj(member, unpacked)
             unpacked.flush()

@@ -9,9 +9,9 @@ from relgraph.data.settings import DatasetSettings
 from relgraph.data.source import Source
 
 
-def find_source(settings: DatasetSettings, downloads: Path, scratch: Path | None = None) -> Source:
+def find_source(settings: DatasetSettings, downloads: Path, output: Path | None = None) -> Source:
     if settings.path is None:
         return BuiltInSource(str(settings.name), settings, downloads)
     if settings.path.is_dir():
         return FolderSource(settings.path, settings)
-    return NpzSource(settings.path, settings, scratch)
+    return NpzSource(settings.path, settings, output)

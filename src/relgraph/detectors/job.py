@@ -64,10 +64,9 @@ def _prepare(detector: Detector, sets: StoredSets, task: Task) -> Prepared:
         reference = Reference.read(Shard(task.input("reference"), ACTIVATIONS))
         state = detector.prepare(reference, task.seed)
     if detector.needs & {"model", "gpu"}:
-        from relgraph.models.store import load_model
-        from relgraph.runtime import select_device
+        from relgraph.models.store import model_for
 
-        model = load_model(task.input("model"), select_device(task.device))
+        model = model_for(task)
     return Prepared(detector, state, sets.layout, model)
 
 

@@ -24,8 +24,8 @@ class Squeeze(Detector):
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
         import torch
 
-        from relgraph.graphs.filters import median_filter, reduce_depth
         from relgraph.runtime import batch_size, predict_logits
+        from relgraph.views.filters import median_filter, reduce_depth
 
         images = torch.from_numpy(inputs.images)
         size = batch_size(inputs.model, images.shape[1:])

@@ -2,12 +2,13 @@
 
 from relgraph.graphs.layout import Layout
 from relgraph.graphs.sets import input_set
-from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE, VIEWS
+from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Store
 from relgraph.storage.stopwatch import Stopwatch
 from relgraph.storage.tables import Beside, Table
 from relgraph.storage.task import Task
+from relgraph.views.store import VIEWS
 
 DETECTOR = Format("detector", 1)
 SCORES = Format("scores", 1)

@@ -8,8 +8,8 @@ from relgraph.graphs.extractor import GraphExtractor
 from relgraph.graphs.sets import shard_inputs
 from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE, stored_columns
 from relgraph.models.header import with_model_labels
-from relgraph.models.store import load_model
-from relgraph.runtime import batch_size, select_device
+from relgraph.models.store import model_for
+from relgraph.runtime import batch_size
 from relgraph.storage.stopwatch import Stopwatch
 from relgraph.storage.task import Task
 from relgraph.storage.writer import write_shard
@@ -18,7 +18,7 @@ MAX_REFERENCE_IMAGES = 5000
 
 
 def extract_graph_shard(task: Task) -> None:
-    model = load_model(task.input("model"), select_device(task.device))
+    model = model_for(task)
     extractor = GraphExtractor(model, **task.parameters["graph"])
     inputs, timed = shard_inputs(task), Stopwatch()
     # The empty batch loads the kernels before any timing, and gives an empty shard its columns.
@@ -44,7 +44,7 @@ def extract_graph_shard(task: Task) -> None:
 
 
 def record_reference(task: Task) -> None:
-    model = load_model(task.input("model"), select_device(task.device))
+    model = model_for(task)
     dataset = Dataset(task.input("dataset"))
     images = with_model_labels(dataset.reference, task.input("model"))
     images = images.select(slice(MAX_REFERENCE_IMAGES))

@@ -87,7 +87,7 @@ def _scan_row(
         passing = passing_bits(inputs, at + first, weights, weight_at + first, scale, threshold)
         passing >>= uint64(start - first)
         while passing:
-            column = start + np.int64(trailing_zeros(passing))
+            column = start + int(np.int64(trailing_zeros(passing)))
             passing &= passing - uint64(1)
             value = inputs[uint64(at + column)] * weights[uint64(weight_at + column)] * scale
             values[uint64(count)], columns[uint64(count)] = value, column

@@ -13,7 +13,6 @@ from relgraph.storage.reader import Store
 
 GRAPH_STORE = Format("graphs", 1)
 ACTIVATIONS = Format("activations", 1)
-VIEWS = Format("views", 1)
 
 
 def open_graphs(path: str | Path) -> Graphs:

@@ -13,6 +13,7 @@ from relgraph.errors import InputError, unknown
 from relgraph.models import networks
 from relgraph.models.networks import Classifier
 from relgraph.models.settings import ModelSettings
+from relgraph.runtime import for_evaluation
 
 
 def build_classifier(
@@ -54,7 +55,7 @@ def _call(name: str, factory: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     network = factory(*args, **kwargs)
     if not isinstance(network, nn.Module):
         raise InputError(f"{name} must return a torch.nn.Module, not {type(network).__name__}")
-    return getattr(network, "_orig_mod", network)
+    return for_evaluation(network)
 
 
 def _timm_classifier(settings: ModelSettings, n_classes: int, published: Path | None) -> Classifier:

@@ -4,19 +4,30 @@ from pathlib import Path
 
 import torch
 
+from relgraph.errors import InputError
 from relgraph.models.build import build_classifier
 from relgraph.models.header import MODEL
 from relgraph.models.networks import Classifier
 from relgraph.models.settings import ModelSettings
 from relgraph.models.training import load_state_arrays
-from relgraph.runtime import seeded
-from relgraph.storage.tensors import read_tensors
+from relgraph.runtime import seeded, select_device
+from relgraph.storage.task import Task
+from relgraph.storage.tensors import read_header, read_tensors
 
 
-def load_model(path: str | Path, device: torch.device | str = "cpu") -> Classifier:
-    """Rebuild a stored model, in evaluation mode. A user's factory must still be importable."""
+def load_model(
+    path: str | Path, device: torch.device | str = "cpu", factory: str | None = None
+) -> Classifier:
+    """Rebuild a stored model, in evaluation mode.
+
+    One that came from a factory needs that `factory` again: a file never chooses code to run.
+    """
     header, arrays = read_tensors(path, MODEL)
     given = header["parameters"]["model"]
+    if given.get("factory") is not None:
+        if factory is None:
+            raise InputError(f"{path} was built by the factory {given['factory']}: give it again")
+        given["factory"] = factory
     # The user's weights file may be gone; that there was one decides how the network is built.
     settings = ModelSettings(**given, weights=path if header["parameters"]["weights"] else None)
     with seeded(header["seed"]):
@@ -25,3 +36,10 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Classifi
     if header["outputs"] is not None:
         model.outputs = torch.tensor(header["outputs"])
     return model.requires_grad_(False).to(device)
+
+
+def model_for(task: Task) -> Classifier:
+    """A job's model, on its device. The store's digest ties the factory to the user's config."""
+    path = task.input("model")
+    factory = read_header(path, MODEL)["parameters"]["model"].get("factory")
+    return load_model(path, select_device(task.device), factory)

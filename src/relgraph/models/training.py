@@ -110,5 +110,9 @@ def _restore(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> 
         if state := under_prefix(str(index), arrays):
             saved["state"][index] = {key: torch.from_numpy(value) for key, value in state.items()}
     optimizer.load_state_dict(saved)
+    # The fused kernel walks memory in order, so moments must be laid out like their parameter.
+    for parameter, state in optimizer.state.items():
+        for moment in ("exp_avg", "exp_avg_sq"):
+            state[moment] = torch.empty_like(parameter).copy_(state[moment])
     print(f"resuming after epoch {header['epochs']}", flush=True)
     return header["epochs"]

@@ -1,13 +1,11 @@
 """Loading a user's weights, however they were saved, without running code from the file."""
 
-import pickle
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -63,7 +61,7 @@ def _read(path: Path) -> Any:
         stand_ins: list[Any] = [(type("Inert", (_Inert,), {}), name) for name in foreign]
         with torch.serialization.safe_globals(stand_ins):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, ValueError) as error:
+    except Exception as error:  # torch's restricted reader fails on damage in any way
         raise InputError(
             f"{path} is damaged, or is neither safetensors nor a state dict that loads with "
             "weights_only=True. Save `model.state_dict()` alone"

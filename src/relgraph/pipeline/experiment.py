@@ -142,14 +142,15 @@ class ExperimentPlan:
             available, passes = count_images(NpzFile(entry.path)), 2
             parameters["content"] = self._jobs.fingerprints.of_file(entry.path)
         size = self._sizes[entry.name] = min(available, entry.max_images or available)
+        n_shards = 1 if entry.path else self._n_shards(size)
         self.files[f"images/{entry.name}"] = self._add(
             "attacks",
             f"attacking with {entry.name}",
             code=code,
             parameters=parameters,
             inputs=self._pick("dataset", "model"),
-            n_shards=self._n_shards(size),
-            needs=self._estimates.passes(passes * size / self._n_shards(size)),
+            n_shards=n_shards,
+            needs=self._estimates.passes(passes * size / n_shards),
             locations={"path": entry.path},
         ).shards()
 
@@ -165,6 +166,7 @@ class ExperimentPlan:
         inputs, n_shards = self._pick("dataset", "model"), self._n_shards(self._sizes[name])
         if name in self.attacks:
             inputs["images"] = self.files[f"images/{name}"]
+        parameters["follows_shards"] = len(inputs.get("images", ())) == n_shards
         return self._add(
             stage,
             f"{stage} of {name}",

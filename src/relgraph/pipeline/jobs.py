@@ -42,7 +42,9 @@ class Artifact:
 
     def inputs_of(self, shard: int) -> Files:
         """A shard of graphs is made from the shard of images with the same number."""
-        return {n: [paths[shard]] if n == "images" else paths for n, paths in self.inputs.items()}
+        if self.parameters.get("follows_shards"):
+            return self.inputs | {"images": [self.inputs["images"][shard]]}
+        return self.inputs
 
 
 class Jobs:

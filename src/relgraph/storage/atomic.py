@@ -6,6 +6,8 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO
 
 
 @contextmanager
@@ -21,6 +23,14 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def scratch_file(output: Path | None) -> IO[bytes]:
+    """A temporary file that counts among the partial files of `output`, if one is given."""
+    if output is None:
+        return NamedTemporaryFile()
+    output.parent.mkdir(parents=True, exist_ok=True)
+    return NamedTemporaryFile(dir=output.parent, prefix=f".{output.name}.", suffix=".partial")
 
 
 def write_text(path: str | Path, text: str) -> None:

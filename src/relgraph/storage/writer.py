@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec
+from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
 from relgraph.storage.atomic import atomic_path
@@ -55,7 +55,8 @@ class _ArrayWriter:
                 shape=(_UNBOUNDED, *rows.shape[1:]),
                 chunks=(chunk, *(max(1, size) for size in rows.shape[1:])),
                 dtype=rows.dtype,
-                compressors=BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
+                # Blosc alone decodes a truncated chunk without complaint.
+                compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
                 # Then an absent chunk is always damage, never a chunk of zeros.
                 config={"write_empty_chunks": True},
             )

@@ -1,0 +1,16 @@
+# From the clone's root: conda env create -f environment.yml (or micromamba create -f environment.yml)
+name: relgraph
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - -e .
+      # For the tests.
+      - hypothesis
+      - networkx
+      - pytest
+      - pytest-xdist
+      - zennit

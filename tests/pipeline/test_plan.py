@@ -1,0 +1,205 @@
+"""Which stages a change reaches. A job runs exactly when its digest is new."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import relgraph
+from relgraph.config import parse_config
+from relgraph.pipeline import fingerprints, gpus
+from relgraph.pipeline.plan import Plan
+
+LIBRARY = Path(relgraph.__file__).parent
+STAGES = [
+    "data",
+    "models",
+    "attacks",
+    "graphs",
+    "views",
+    "detectors",
+    "adaptive",
+    "evaluation",
+    "report",
+    "pipeline",
+]
+FROM_DETECTORS = {"detectors": 2, "tables": 1}
+FROM_GRAPHS = {"graphs": 5, **FROM_DETECTORS}
+FROM_MODEL = {"models": 1, "attacks": 2, "references": 1, **FROM_GRAPHS}
+
+
+@pytest.fixture
+def experiment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fingerprints, "_SETTLED_NS", 0)
+    for index in range(6):
+        Path(f"images/{index % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), index).save(f"images/{index % 2}/{index}.png")
+    Path("nets.py").write_text("def build(): ...")
+    Path("best.pt").write_text("weights")
+    return {
+        "name": "x",
+        "dataset": {"path": "images"},
+        "model": {"factory": "nets.py:build", "weights": "best.pt"},
+        "attacks": [{"method": "pgd", "eps": "8/255"}, {"method": "pgd-l2", "eps": 1}],
+        "detectors": ["lr-degree", "lid"],
+    }
+
+
+def artifacts(*experiments, **settings):
+    plan = Plan(parse_config({"experiments": list(experiments), **settings}))
+    return {(artifact.stage, digest) for digest, artifact in plan.jobs.artifacts.items()}
+
+
+def new_stages(before, after):
+    return Counter(stage for stage, _ in after - before if stage != "reports")
+
+
+def replace_keeping_the_time(path):
+    stat = os.stat(path)  # noqa: PTH116
+    Path(path).write_bytes(Path(path).read_bytes().swapcase())
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+
+
+def move_the_files(experiment):
+    experiment["dataset"]["path"] = str(Path("images").rename("photos").absolute())
+    experiment["model"]["weights"] = str(Path("best.pt").rename("final.pt"))
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda e: e["attacks"][0].update(eps=8 / 255, steps=20), {}),
+        (lambda e: Path("images/0/.DS_Store").touch(), {}),
+        (move_the_files, {}),
+        (lambda e: e["attacks"].reverse(), {"tables": 1}),
+        (lambda e: e.update(name="y"), {"tables": 1}),
+        (lambda e: e["attacks"][1].update(eps=2), {"attacks": 1, "graphs": 1, **FROM_DETECTORS}),
+        # The harmless noise takes its size from this attack.
+        (lambda e: e["attacks"][0].update(eps=0.1), {"attacks": 1, "graphs": 2, **FROM_DETECTORS}),
+        (lambda e: e.update(graph={"keep": 0.3}), FROM_GRAPHS),
+        (lambda e: e.update(graph={"depth": 1}), FROM_GRAPHS),
+        (lambda e: replace_keeping_the_time("best.pt"), FROM_MODEL),
+        (lambda e: Path("nets.py").write_text("def build(): pass"), FROM_MODEL),
+        (
+            lambda e: Image.new("L", (8, 8), 99).save("images/0/2.png"),
+            {"datasets": 1, **FROM_MODEL},
+        ),
+        (lambda e: Path("images/0/4.png").rename("images/1/0.png"), {"datasets": 1, **FROM_MODEL}),
+    ],
+)
+def test_a_change_of_config_or_files(experiment, change, expected):
+    before = artifacts(experiment)
+    change(experiment)
+    assert new_stages(before, artifacts(experiment)) == expected
+
+
+def test_a_replaced_external_set(experiment):
+    experiment["attacks"].append({"name": "theirs", "path": "theirs.npz"})
+    plans = []
+    for value in (0, 1):
+        np.savez("theirs.npz", x=np.full((3, 8, 8), value), source_id=[0, 1, 2])
+        plans.append(artifacts(experiment))
+    assert new_stages(*plans) == {"attacks": 1, "graphs": 1, **FROM_DETECTORS}
+
+
+def test_the_device_changes_nothing_and_repeats_add_seeds(experiment):
+    assert artifacts(experiment, device="cuda") == artifacts(experiment)
+    repeated = new_stages(artifacts(experiment), artifacts(experiment, repeats=2))
+    assert repeated == {"datasets": 1, **FROM_MODEL}
+
+
+def test_an_edit_to_the_library(experiment, tmp_path):
+    shutil.copytree(
+        LIBRARY, tmp_path / "copy/relgraph", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    program = f"""
+from relgraph.pipeline.plan import plan_or_exit
+print([(a.stage, d) for d, a in plan_or_exit({{"experiments": [{experiment!r}]}}).jobs.artifacts.items()])
+"""
+
+    def planned():
+        environment = os.environ | {"PYTHONPATH": str(tmp_path / "copy")}
+        return set(
+            ast.literal_eval(
+                subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+            )
+        )
+
+    before = planned()
+    assert before == artifacts(experiment)
+    for module, expected in {
+        "config": {},
+        "detectors/wsr": {},
+        "evaluation/bootstrap": {"tables": 1},
+        "detectors/lid": {"detectors": 1, "tables": 1},
+        "graphs/selection_kernel": {"references": 1, **FROM_GRAPHS},
+        "attacks/mended": {"attacks": 2, "graphs": 2, **FROM_DETECTORS},
+        "models/weights": FROM_MODEL,
+    }.items():
+        with (tmp_path / f"copy/relgraph/{module}.py").open("a") as file:
+            file.write("EDITED = True\n")
+        assert new_stages(before, before := planned()) == expected, module
+
+
+def test_imports_run_one_way():
+    for index, stage in enumerate(STAGES):
+        for file in (LIBRARY / stage).glob("*.py"):
+            for _, name in fingerprints._imports(file):
+                parts = name.split(".")
+                assert parts[0] != "snakemake", file
+                assert parts[0] != "relgraph" or parts[1] not in STAGES[index + 1 :], (file, name)
+
+
+def test_planning_imports_nothing_heavy(tmp_path):
+    program = f"""
+import sys, yaml
+from relgraph.pipeline.plan import plan_or_exit
+plan_or_exit(yaml.safe_load(open({str(LIBRARY.parents[1] / "config/config.yaml")!r})))
+print(sorted({{"torch", "sklearn", "scipy", "numba", "pandas", "zarr"}} & sys.modules.keys()))
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[]\n"
+    )
+
+
+class Wildcards(dict):
+    __getattr__ = dict.__getitem__
+
+
+def test_estimates_grow_with_the_job_and_on_a_retry(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def attack_job(model):
+        plan = Plan(
+            parse_config({"experiments": [{"name": "x", "dataset": "cifar10", "model": model}]})
+        )
+        job = Wildcards(
+            digest=next(d for d, a in plan.jobs.artifacts.items() if a.stage == "attacks")
+        )
+        return [(plan.memory(job, attempt), plan.minutes(job, 1, attempt)) for attempt in (1, 2)]
+
+    (small, retried), (large, _) = attack_job("cnn"), attack_job({"timm": "vgg19", "head": [99]})
+    assert (np.array(large) > small).all()
+    np.testing.assert_allclose(retried, 2 * np.array(small), atol=1)
+
+
+@pytest.mark.parametrize(
+    ("listing", "visible", "expected"),
+    [("GPU 0: H100", "0", 1), ("GPU 0: H100", "", 0), ("No devices", "0", 0)],
+)
+def test_a_workstation_uses_its_gpu(tmp_path, monkeypatch, listing, visible, expected):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {listing}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    gpus.workstation_has_gpu.cache_clear()
+    assert gpus.gpus_to_request("auto", on_cluster=False) == expected
+    assert gpus.gpus_to_request("cpu", on_cluster=False) == 0

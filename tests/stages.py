@@ -1,0 +1,62 @@
+"""Running the stages directly, without Snakemake."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+from relgraph.data.job import prepare_dataset
+from relgraph.data.store import Dataset
+from relgraph.models.job import prepare_model
+from relgraph.runtime import seeded
+from relgraph.storage.task import Task
+
+
+@cache
+def digits():
+    """scikit-learn's 1,797 digits of 8×8 pixels, as uint8 NHW, and their labels."""
+    data = load_digits()
+    return (data.images * 255 / 16).round().astype(np.uint8), data.target
+
+
+@cache
+def digit_model(n_classes=10):
+    """A trained model, with images that it has not seen and their labels."""
+    pixels, labels = digits()
+    images, labels = torch.from_numpy(pixels)[:, None] / 255, torch.from_numpy(labels) % n_classes
+    with seeded(0):
+        model = nn.Sequential(
+            nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(),
+            nn.Linear(128, 48), nn.ReLU(), nn.Linear(48, n_classes),
+        )  # fmt: skip
+        optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+        for rows in torch.randint(700, (200, 64)):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(images[rows]), labels[rows]).backward()
+            optimizer.step()
+    return model.eval().requires_grad_(False), images[700:], labels[700:]
+
+
+def make_dataset(folder, path=None, trains=True, seed=0, downloads="", **settings):
+    output = folder / "out" / "dataset.zip"
+    locations = {"downloads": str(downloads)} | ({"path": str(path)} if path else {})
+    parameters = {"dataset": settings, "trains": trains}
+    prepare_dataset(Task(parameters, seed, "", {}, {"dataset": output}, locations=locations))
+    return Dataset(output)
+
+
+def make_digit_dataset(folder, **options):
+    np.savez(folder / "digits.npz", x=digits()[0], y=digits()[1])
+    return make_dataset(folder, folder / "digits.npz", **options)
+
+
+def make_model(folder, weights=None, published=None, **settings):
+    """From the dataset that `make_dataset` left in the folder."""
+    output = folder / "out" / "model.safetensors"
+    inputs = {"dataset": [folder / "out" / "dataset.zip"], "published": [published]}
+    locations = {"weights": str(weights)} if weights else {}
+    parameters = {"model": settings, "weights": weights and "given"}
+    prepare_model(Task(parameters, 0, "", inputs, {"model": output}, locations=locations))
+    return output

@@ -1,0 +1,90 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from relgraph.config import Config, parse_config
+from relgraph.errors import InputError
+
+ROOT = Path(__file__).parents[1]
+
+
+def parse(**changes):
+    experiment = {"name": "x", "dataset": {"name": "mnist"}, "model": {"name": "mlp"}}
+    return parse_config({"experiments": [experiment | changes]}).experiments[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("8/255", 8 / 255), ("8 / 255.", 8 / 255), ("1e-2", 0.01), ("0.03", 0.03), ("'.5'", 0.5)],
+)
+def test_ways_to_write_eps(text, value):
+    attack = yaml.safe_load(f"{{method: pgd, eps: {text}}}")
+    assert parse(attacks=[attack]).attacks[0].create().eps == value
+
+
+@pytest.mark.parametrize(
+    ("changes", "place", "message"),
+    [
+        ({"grap": {}}, "", "Did you mean 'graph'?"),
+        ({"dataset": {"name": "cifar-10"}}, ".dataset.name", "Did you mean 'cifar10'?"),
+        ({"dataset": {"path": "nowhere"}}, ".dataset.path", "does not exist"),
+        ({"dataset": None}, ".dataset", "expected `key: value` pairs"),
+        ({"model": {"name": "mlp", "timm": "x"}}, ".model", "exactly one"),
+        ({"model": {"factory": "nets.py"}}, ".model.factory", "file.py:name"),
+        (
+            {"model": {"name": "mlp", "train": {"epoch": 1}}},
+            ".model.train",
+            "Did you mean 'epochs'?",
+        ),
+        ({"graph": {"keep": 5}}, ".graph.keep", "less than or equal to 1"),
+        ({"graph": {"depth": "haed"}}, ".graph.depth", "Did you mean 'head'?"),
+        ({"graph": {"depth": 0}}, ".graph.depth", "a number of layers"),
+        ({"attacks": ["pgdl2"]}, ".attacks[0]", "Did you mean 'pgd-l2'?"),
+        ({"attacks": [{"method": "pgd", "epsilon": 1}]}, ".attacks[0]", "Did you mean 'eps'?"),
+        ({"attacks": [{"method": "pgd", "eps": 8}]}, ".attacks[0].eps", "Try 8/255"),
+        ({"attacks": [{"method": "pgd", "eps": "0,03"}]}, ".attacks[0].eps", "not a number"),
+        ({"attacks": [{"method": "pgd", "eps": "1/0"}]}, ".attacks[0].eps", "not a number"),
+        ({"attacks": [{"method": "pgd", "eps": -1}]}, ".attacks[0].eps", "greater than 0"),
+        ({"attacks": [{"method": "pgd", "eps": True}]}, ".attacks[0].eps", "expected a number"),
+        ({"attacks": ["pgd", {"method": "pgd", "eps": 0.1}]}, ".attacks", "`name` of its own"),
+        ({"attacks": [{"name": "clean", "method": "pgd"}]}, ".attacks", "reserved"),
+        ({"detectors": ["wsr"]}, ".detectors[0]", "Did you mean 'wsr"),
+        ({"detectors": ["absent:Thing"]}, ".detectors[0]", "no module 'absent'"),
+        ({"detectors": ["json:JSONDecoder"]}, ".detectors[0]", "subclass of relgraph.Detector"),
+        ({"name": "../up"}, ".name", "names a folder"),
+    ],
+)
+def test_a_mistake_gets_its_place_and_a_way_out(changes, place, message):
+    with pytest.raises(
+        InputError, match=f"{re.escape(f'experiments[0]{place}: ')}.*{re.escape(message)}"
+    ) as error:
+        parse(**changes)
+    assert len(str(error.value).splitlines()) == 2
+
+
+def test_short_forms():
+    experiment = parse(
+        dataset="svhn", model="cnn", attacks="cw", detectors=[{"name": "lid", "neighbours": 5}]
+    )
+    assert (experiment.dataset.name, experiment.model.name, experiment.attacks[0].method) == (
+        "svhn",
+        "cnn",
+        "cw",
+    )
+    assert experiment.detectors[0].create().neighbours == 5
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda path: path.name
+)
+def test_the_shipped_configs_are_valid(path):
+    assert parse_config(yaml.safe_load(path.read_text())).experiments
+
+
+def test_the_schema_has_not_drifted():
+    """To renew it: python -m relgraph.config > workflow/schemas/config.schema.json"""
+    stored = json.loads((ROOT / "workflow/schemas/config.schema.json").read_text())
+    assert stored == Config.model_json_schema()

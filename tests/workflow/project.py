@@ -1,0 +1,110 @@
+"""A user's working folder, with a small experiment on scikit-learn's digits."""
+
+import copy
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import yaml
+from sklearn.datasets import load_digits
+
+ROOT = Path(__file__).parents[2]
+COMPARED_TABLES = ("detection", "detection-by-seed", "differences", "attacks", "false-alarms")
+
+NETS = """
+from torch import nn
+from widths import HIDDEN
+
+def build():
+    return nn.Sequential(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(),
+                         nn.Linear(128, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 10))
+"""
+PLUGIN = """
+import relgraph
+
+class Roughness(relgraph.Detector):
+    needs = {"images", "gpu"}
+    power: float = 1
+
+    def measure(self, inputs, prepared):
+        return (abs(inputs.images[..., 1:] - inputs.images[..., :-1]) ** self.power).mean((1, 2))
+"""
+CONFIG = {
+    "device": "cpu",
+    "shard_size": 400,
+    "experiments": [
+        {
+            "name": "small",
+            "dataset": {"path": "digits.npz"},
+            "model": {"factory": "nets.py:build", "train": {"epochs": 6, "learning_rate": 0.01}},
+            "attacks": [{"method": "pgd", "eps": "30/255"}],
+            "detectors": ["wsr2", "rsa", {"method": "plugin:Roughness", "power": 2}],
+        }
+    ],
+}
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.config = Path(folder), copy.deepcopy(CONFIG)
+        self.experiment = self.config["experiments"][0]
+        self.environment = os.environ.copy()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (self.folder / "digits.npz").exists():
+            digits = load_digits()
+            np.savez(self.folder / "digits.npz", x=digits.images / 16, y=digits.target)
+            for name, text in {"nets": NETS, "widths": "HIDDEN = 48\n", "plugin": PLUGIN}.items():
+                (self.folder / f"{name}.py").write_text(text)
+
+    def command(self, *options, comment=""):
+        (self.folder / "config.yaml").write_text(comment + yaml.safe_dump(self.config))
+        workflow = [sys.executable, "-m", "snakemake", "--snakefile", str(ROOT / "Snakefile")]
+        return [
+            *workflow,
+            "--configfile",
+            "config.yaml",
+            "--set-threads",
+            "train_model=1",
+            *options,
+        ]
+
+    def run(self, *options, prefix=(), succeeds=True, comment=""):
+        """Everything that the run printed."""
+        done = subprocess.run(
+            [*prefix, *self.command(*options, comment=comment)],
+            cwd=self.folder,
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        assert (done.returncode == 0) == succeeds, done.stdout[-6000:]
+        return done.stdout
+
+    def pending(self, *options, comment=""):
+        """How many jobs of each rule a run would start, without the two that only publish."""
+        printed = self.run("--dry-run", *options, comment=comment)
+        counts = dict(re.findall(r"^([a-z_]+) +(\d+)$", printed, re.MULTILINE))
+        ignored = ("total", "all", "publish_results")
+        return Counter({rule: int(n) for rule, n in counts.items() if rule not in ignored})
+
+    def tables(self):
+        folder = self.folder / "results" / "tables"
+        return {name: (folder / f"{name}.csv").read_text() for name in COMPARED_TABLES}
+
+    def finished_files(self):
+        """Each stored file's identity. A job with two outputs is finished once it has both."""
+        store = self.folder / "results" / "store"
+        partners = {"graphs": "activations", "activations": "graphs"}
+        files = {}
+        for path in store.glob("*/*/[!.]*"):
+            stage = path.parents[1].name
+            partner = store / partners.get(stage, stage) / path.parent.name / path.name
+            if (path.suffix == ".zip" or path.name == "model.safetensors") and partner.exists():
+                files[path] = path.stat().st_ino, path.stat().st_size
+        return files
