@@ -1,4 +1,5 @@
 include: "workflow/Snakefile"
 
+
 # An include does not bring its default target along.
 workflow.default_target = "all"

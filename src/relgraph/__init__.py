@@ -11,15 +11,19 @@ if TYPE_CHECKING:
     from relgraph.graphs.collection import Graphs
     from relgraph.graphs.extractor import GraphExtractor
     from relgraph.graphs.store import open_graphs
+    from relgraph.guard import Guard
+    from relgraph.models.store import load_model
 
 __all__ = [
     "Attack",
     "Detector",
     "GraphExtractor",
     "Graphs",
+    "Guard",
     "Inputs",
     "RelgraphError",
     "UndefinedDetectorError",
+    "load_model",
     "open_graphs",
 ]
 
@@ -29,9 +33,11 @@ _HOMES = {
     "Detector": "detectors.base",
     "GraphExtractor": "graphs.extractor",
     "Graphs": "graphs.collection",
+    "Guard": "guard",
     "Inputs": "detectors.inputs",
     "RelgraphError": "errors",
     "UndefinedDetectorError": "errors",
+    "load_model": "models.store",
     "open_graphs": "graphs.store",
 }
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from relgraph import plugins
+from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.base import Attack
 from relgraph.attacks.external_settings import ExternalSettings
 from relgraph.attacks.harmless import HARMLESS
@@ -28,6 +29,7 @@ from relgraph.errors import InputError, unknown
 from relgraph.graphs.settings import GraphSettings
 from relgraph.models.settings import ModelSettings
 from relgraph.settings import Count, ExistingPath, Index, Settings, as_list
+from relgraph.views.settings import DEFAULT_VIEWS, View
 
 _RESERVED_EXPERIMENTS = ("store", "tables", "logs", "figures", "report.html")
 _RESERVED_ATTACKS = ("clean", "calibration", "worst-case", *HARMLESS)
@@ -41,6 +43,10 @@ def _is_a_folder_name(name: str) -> str:
 
 
 Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_is_a_folder_name)]
+
+
+Views = Annotated[list[View], BeforeValidator(as_list), Field(min_length=1, max_length=64)]
+T = TypeVar("T", bound=BaseModel)
 
 
 class _Entry(BaseModel):
@@ -89,7 +95,7 @@ class _Entry(BaseModel):
 
 
 class AttackEntry(_Entry):
-    built_in = ATTACKS
+    built_in = ATTACKS | {"adaptive": "relgraph.adaptive.settings:AdaptiveSettings"}
     base = Attack
 
     max_images: Count | None = None
@@ -99,7 +105,18 @@ class AttackEntry(_Entry):
 
     @property
     def kind(self) -> type[Any]:
-        return ExternalSettings if self.path else super().kind
+        if self.path:
+            return ExternalSettings
+        return AdaptiveSettings if self.is_adaptive else super().kind
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.method == "adaptive" and not self.path
+
+    def threat(self) -> dict[str, Any]:
+        """How the tables describe it."""
+        method = "external" if self.path else self.method
+        return {"method": method, "eps": getattr(self.create(), "eps", None)}
 
 
 class DetectorEntry(_Entry):
@@ -113,7 +130,7 @@ class DetectorEntry(_Entry):
         return self
 
 
-def _refuse_clashes(entries: Sequence[Any], reserved: Sequence[str] = ()) -> Any:
+def check_names(entries: Sequence[Any], reserved: Sequence[str] = _RESERVED_ATTACKS) -> Any:
     names = [entry.name.casefold() for entry in entries]
     for entry, name in zip(entries, names, strict=True):
         if name in reserved:
@@ -132,6 +149,8 @@ class Experiment(Settings):
     dataset: Annotated[DatasetSettings, BeforeValidator(_name_alone)]
     model: Annotated[ModelSettings, BeforeValidator(_name_alone)]
     graph: GraphSettings = GraphSettings()
+    views: Views = Field(default=list(DEFAULT_VIEWS), validate_default=True)
+    """The changed copies of each input that `fused` and `stability` compare it with."""
     attacks: Annotated[list[AttackEntry], BeforeValidator(as_list)] = Field(
         default=list(_DEFAULT_ATTACKS), min_length=1, validate_default=True
     )
@@ -142,7 +161,25 @@ class Experiment(Settings):
     @field_validator("attacks", "detectors")
     @classmethod
     def _names_differ(cls, entries: list[Any]) -> Any:
-        return _refuse_clashes(entries, _RESERVED_ATTACKS)
+        return check_names(entries)
+
+    @model_validator(mode="after")
+    def _adaptive_attacks_have_targets(self) -> Self:
+        adaptive = [entry for entry in self.attacks if entry.is_adaptive]
+        if len(adaptive) == len(self.attacks):
+            raise ValueError("detectors are fitted on the other attacks: give at least one")
+        kinds = {entry.name: entry.kind for entry in self.detectors}
+        for entry in adaptive:
+            for name in entry.create().against:
+                if name not in kinds:
+                    raise ValueError(
+                        f"{entry.name} is against an {unknown('detector', name, kinds)}"
+                    )
+                if not kinds[name].has_surrogate():
+                    raise ValueError(
+                        f"to be attacked, {name} must define `smooth_measure` or `surrogate`"
+                    )
+        return self
 
 
 class Config(Settings):
@@ -161,15 +198,19 @@ class Config(Settings):
     @field_validator("experiments")
     @classmethod
     def _names_differ(cls, experiments: list[Experiment]) -> Any:
-        return _refuse_clashes(experiments, _RESERVED_EXPERIMENTS)
+        return check_names(experiments, _RESERVED_EXPERIMENTS)
 
 
 def parse_config(given: Mapping[str, Any]) -> Config:
+    return parse_settings(Config, given)
+
+
+def parse_settings(kind: type[T], given: Mapping[str, Any]) -> T:
     try:
-        return Config.model_validate(dict(given))
+        return kind.model_validate(dict(given))
     except ValidationError as error:
         problems = dict.fromkeys(_describe(problem) for problem in error.errors())
-        raise InputError("\n".join(["The config has errors:", *problems])) from None
+        raise InputError("\n".join(["The settings have errors:", *problems])) from None
 
 
 def _describe(problem: Mapping[str, Any]) -> str:

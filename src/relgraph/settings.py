@@ -57,6 +57,7 @@ def _must_exist(path: Path) -> Path:
 
 def as_list(given: Any) -> Any:
     """Accept one value where a list is expected."""
+    given = given.tolist() if hasattr(given, "tolist") else given
     return given if given is None or isinstance(given, list | tuple) else [given]
 
 

@@ -28,6 +28,7 @@ STAGES = [
     "adaptive",
     "evaluation",
     "report",
+    "guarding",
     "pipeline",
 ]
 FROM_DETECTORS = {"detectors": 2, "tables": 1}
@@ -59,7 +60,7 @@ def artifacts(*experiments, **settings):
 
 
 def new_stages(before, after):
-    return Counter(stage for stage, _ in after - before if stage != "reports")
+    return Counter(stage for stage, _ in after - before if stage not in ("reports", "guards"))
 
 
 def replace_keeping_the_time(path):
@@ -122,7 +123,8 @@ def test_an_edit_to_the_library(experiment, tmp_path):
     )
     program = f"""
 from relgraph.pipeline.plan import plan_or_exit
-print([(a.stage, d) for d, a in plan_or_exit({{"experiments": [{experiment!r}]}}).jobs.artifacts.items()])
+plan = plan_or_exit({{"experiments": [{experiment!r}]}})
+print([(a.stage, d) for d, a in plan.jobs.artifacts.items()])
 """
 
     def planned():

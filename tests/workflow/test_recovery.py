@@ -32,7 +32,8 @@ def test_a_full_disk_changes_nothing_and_loses_nothing(finished, tmp_path):
     with small_disk(tmp_path / "disk", 2600) as resize:
         project = Project(tmp_path / "disk")
         project.run("--cores", "2", succeeds=False)
-        assert (kept := project.finished_files())
+        kept = project.finished_files()
+        assert kept
         resize(100_000)
         unlock(project)
         project.run("--cores", "2")

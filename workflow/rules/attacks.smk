@@ -7,18 +7,17 @@ rule attack_images:
     log:
         "results/logs/attacks/{digest}-{shard}.log",
     cache: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: shard_threads
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
         gpu=gpu,
         local_gpu=local_gpu,
     params:
         task=plan.task,
-    conda:
-        "relgraph"
     message:
-        "{resources.label}"
+        "{plan:{wildcards.digest}}, shard {wildcards.shard}"
     script:
         "../scripts/attack_images.py"

@@ -30,10 +30,22 @@ def shard_threads(wildcards):
     return min(8, max(1, cores // 2))
 
 
+def published_files():
+    """The page and the CSV tables also go into `snakemake --report`."""
+    categories = {".html": "Report", ".csv": "Tables"}
+    files = []
+    for path in map(Path, plan.copies):
+        category = categories.get(path.suffix)
+        marked = report(str(path), category=category, labels={"name": path.stem})
+        files.append(marked if category else str(path))
+    return files
+
+
 def print_summary():
     summary = Path("results/tables/summary.md")
     if Path(plan.marker).exists() and summary.exists():
         print(f"\n{summary.read_text(encoding='utf-8')}")
+        print("Report: results/report.html")
         print("Tables: results/tables/ (detection.csv has intervals, rates and notes)")
         for experiment in plan.config.experiments:
-            print(f"Model, attacks, graphs, detectors and scores: results/{experiment.name}/")
+            print(f"Guard, model, attacks, graphs and scores: results/{experiment.name}/")

@@ -7,17 +7,16 @@ rule prepare_dataset:
     log:
         "results/logs/datasets/{digest}.log",
     cache: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: 1
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
     params:
         task=plan.task,
-    conda:
-        "relgraph"
     message:
-        "{resources.label}"
+        "{plan:{wildcards.digest}}"
     script:
         "../scripts/prepare_dataset.py"
 

@@ -8,17 +8,16 @@ rule fit_detector:
     log:
         "results/logs/detectors/{digest}.log",
     cache: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: 1
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
     params:
         task=plan.task,
-    conda:
-        "relgraph"
     message:
-        "{resources.label}"
+        "{plan:{wildcards.digest}}"
     script:
         "../scripts/fit_detector.py"
 
@@ -32,6 +31,5 @@ use rule fit_detector as fit_gpu_detector with:
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
         gpu=gpu,
         local_gpu=local_gpu,

@@ -8,19 +8,18 @@ rule extract_graphs:
     log:
         "results/logs/graphs/{digest}-{shard}.log",
     cache: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: shard_threads
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
         gpu=gpu,
         local_gpu=local_gpu,
     params:
         task=plan.task,
-    conda:
-        "relgraph"
     message:
-        "{resources.label}"
+        "{plan:{wildcards.digest}}, shard {wildcards.shard}"
     script:
         "../scripts/extract_graphs.py"
 
@@ -34,18 +33,17 @@ rule record_reference:
     log:
         "results/logs/references/{digest}.log",
     cache: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: shard_threads
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
         gpu=gpu,
         local_gpu=local_gpu,
     params:
         task=plan.task,
-    conda:
-        "relgraph"
     message:
-        "{resources.label}"
+        "{plan:{wildcards.digest}}"
     script:
         "../scripts/record_reference.py"

@@ -7,17 +7,16 @@ rule download_weights:
     log:
         "results/logs/published/{digest}.log",
     localrule: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: 1
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
     params:
         task=plan.task,
-    conda:
-        "relgraph"
     message:
-        "{resources.label}"
+        "{plan:{wildcards.digest}}"
     script:
         "../scripts/download_weights.py"
 
@@ -31,18 +30,17 @@ rule train_model:
     log:
         "results/logs/models/{digest}.log",
     cache: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: 8
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
         gpu=gpu,
         local_gpu=local_gpu,
     params:
         task=plan.task,
-    conda:
-        "relgraph"
     message:
-        "{resources.label}"
+        "{plan:{wildcards.digest}}"
     script:
         "../scripts/train_model.py"

@@ -7,19 +7,41 @@ rule make_tables:
     log:
         "results/logs/tables/{digest}.log",
     localrule: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: 1
     resources:
         mem_mb=plan.memory,
         runtime=plan.minutes,
-        label=plan.label,
     params:
         task=plan.task,
-    conda:
-        "relgraph"
     message:
-        "{resources.label}"
+        "{plan:{wildcards.digest}}"
     script:
         "../scripts/make_tables.py"
+
+
+rule draw_report:
+    """Draw the figures, and the page that holds them."""
+    input:
+        plan.inputs,
+    output:
+        page="results/store/reports/{digest}/report.html",
+    log:
+        "results/logs/reports/{digest}.log",
+    localrule: True
+    conda:
+        "../envs/relgraph.yaml"
+    threads: 1
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+    params:
+        task=plan.task,
+    message:
+        "{plan:{wildcards.digest}}"
+    script:
+        "../scripts/draw_report.py"
 
 
 rule publish_results:
@@ -27,19 +49,19 @@ rule publish_results:
     input:
         plan.stored,
     output:
-        copies=list(plan.copies),
+        copies=published_files(),
         marker=plan.marker,
     log:
         "results/logs/publish.log",
     localrule: True
+    conda:
+        "../envs/relgraph.yaml"
     threads: 1
     resources:
         mem_mb=500,
         runtime=10,
     params:
         published={"copies": plan.copies, "links": plan.links},
-    conda:
-        "relgraph"
     message:
         "publishing the results"
     script:

@@ -8,7 +8,7 @@ import numpy as np
 from relgraph.data.arrays import to_nchw
 from relgraph.data.listing import portable
 from relgraph.data.npz import DiskArray, NpzFile
-from relgraph.data.store import Dataset, file_names, to_unit_range
+from relgraph.data.store import Dataset, array_to_unit_range, file_names
 from relgraph.errors import InputError
 
 
@@ -50,5 +50,4 @@ def read_copies(
                 f"{where}: its images have the shape {images.shape[1:]}, and the dataset's "
                 f"{dataset.shape}"
             )
-        white = 1.0 if batch.dtype.kind == "f" else dataset.header["white"]
-        yield np.ascontiguousarray(to_unit_range(batch, 255 if batch.dtype == np.uint8 else white))
+        yield array_to_unit_range(batch, dataset.header["white"])

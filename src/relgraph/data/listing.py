@@ -29,7 +29,9 @@ def subfolders(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: portable(path.name))
 
 
-def image_files(folder: Path, depth: int = 0) -> Iterator[Path]:
+def image_files(
+    folder: Path, suffixes: set[str] = IMAGE_SUFFIXES, depth: int = 0
+) -> Iterator[Path]:
     """Every image file below `folder`, in order of name."""
     if depth > MAX_FOLDER_DEPTH:
         raise InputError(f"{folder} lies over {MAX_FOLDER_DEPTH} folders deep: is a link looping?")
@@ -38,6 +40,6 @@ def image_files(folder: Path, depth: int = 0) -> Iterator[Path]:
             continue
         path = folder / entry.name
         if entry.is_dir():
-            yield from image_files(path, depth + 1)
-        elif path.suffix.lower() in IMAGE_SUFFIXES:
+            yield from image_files(path, suffixes, depth + 1)
+        elif path.suffix.lower() in suffixes:
             yield path

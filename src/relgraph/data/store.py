@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from relgraph.data.split import Part
+from relgraph.errors import InputError
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Shard
 from relgraph.storage.tables import Table
@@ -16,6 +17,14 @@ DATASET = Format("dataset", 1)
 
 def to_unit_range(pixels: np.ndarray, white: float) -> np.ndarray:
     return pixels.astype(np.float32) / np.float32(white)
+
+
+def array_to_unit_range(images: np.ndarray, white: float) -> np.ndarray:
+    """Floats are taken as they are, bytes run to 255, and other integers to `white`."""
+    if images.dtype.kind not in "fiu":
+        raise InputError(f"images must be numbers, not {images.dtype}")
+    full_scale = 1.0 if images.dtype.kind == "f" else 255 if images.dtype == np.uint8 else white
+    return np.ascontiguousarray(to_unit_range(images, full_scale))
 
 
 class Dataset(Table):

@@ -42,6 +42,26 @@ class Detector(Settings, ABC):
             return logistic_score(measured.features, fitted)
         return measured.features[:, 0]
 
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
+        """`measure` in differentiable torch, for the adaptive attack.
+
+        `inputs` has the attributes of `Inputs`, as tensors.
+        """
+        raise NotImplementedError
+
+    def surrogate(self, inputs: Any, prepared: State, fitted: State) -> Any:
+        """A smooth stand-in for the score. Only its gradient is used."""
+        features = self.smooth_measure(inputs, prepared).reshape(len(inputs), -1)
+        if self.learns_from_attacks:
+            return features[:, fitted["columns"]] @ features.new_tensor(fitted["weights"])
+        return features[:, 0]
+
+    @classmethod
+    def has_surrogate(cls) -> bool:
+        scores_as_usual = cls.score is Detector.score
+        is_smooth = cls.smooth_measure is not Detector.smooth_measure
+        return cls.surrogate is not Detector.surrogate or (is_smooth and scores_as_usual)
+
     def note(self, fitted: State) -> str:
         """What the tables should say about this fit."""
         return ""

@@ -1,6 +1,6 @@
 """Detectors without a graph, which show what the graph adds."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,9 +16,15 @@ class Margin(Detector):
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
         return -np.diff(np.sort(inputs.logits, axis=1)[:, -2:])
 
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
+        return inputs.logits.topk(2).values.diff()
+
 
 class ActivationRegression(Detector):
     """Logistic regression on the activations of the graph's nodes."""
 
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
+        return inputs.node_activations
+
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
         return inputs.node_activations

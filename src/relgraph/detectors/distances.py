@@ -1,10 +1,17 @@
-"""Distances between activations."""
+"""Distances between activations, for arrays and for tensors alike."""
+
+from typing import Any
 
 import numpy as np
 
 
-def squared_distances(points: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+def like(values: Any, constants: np.ndarray) -> Any:
+    """The constants as an array if `values` is one, or else as a tensor on its device."""
+    return constants if isinstance(values, np.ndarray) else values.new_tensor(constants)
+
+
+def squared_distances(points: Any, anchors: np.ndarray) -> Any:
     """(points × anchors), in float64 because the expansion cancels."""
-    points, anchors = points.astype(np.float64), anchors.astype(np.float64)
-    squares = (points**2).sum(1)[:, None] + (anchors**2).sum(1) - 2 * points @ anchors.T
-    return np.maximum(squares, 0)
+    points = points.astype(np.float64) if isinstance(points, np.ndarray) else points.double()
+    others = like(points, anchors.astype(np.float64))
+    return ((points**2).sum(1)[:, None] + (others**2).sum(1) - 2 * points @ others.T).clip(0, None)

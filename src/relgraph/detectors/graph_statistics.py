@@ -14,11 +14,17 @@ class DegreeRegression(Detector):
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
         return inputs.graphs.degree
 
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
+        return inputs.graphs.degree
+
 
 class ImportanceRegression(Detector):
     needs: ClassVar[set[str]] = {"graphs", "importance"}
 
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
+        return inputs.graphs.importance
+
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
         return inputs.graphs.importance
 
 
@@ -27,3 +33,6 @@ class EdgeRegression(Detector):
 
     def measure(self, inputs: Inputs, prepared: State) -> Any:
         return inputs.graphs.sparse_outer_edges
+
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
+        return inputs.graphs.outer_edges

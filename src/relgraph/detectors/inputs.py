@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relgraph.errors import InputError
-from relgraph.graphs.collection import Graphs
+from relgraph.graphs.collection import Graphs, layer_columns
 from relgraph.graphs.layout import Layout
 from relgraph.storage.tables import Table
 
@@ -31,8 +31,7 @@ class Inputs:
     @cached_property
     def activations(self) -> list[np.ndarray]:
         """What enters up to 11 weighted layers, averaged over positions, and then the logits."""
-        n_layers = sum(name.startswith("layer_") for name in self._table.columns)
-        return [self._table.read(f"layer_{index}") for index in range(n_layers)]
+        return [self._table.read(name) for name in layer_columns(self._table)]
 
     @cached_property
     def node_activations(self) -> np.ndarray:
@@ -106,7 +105,7 @@ class Reference:
 @dataclass(frozen=True)
 class Measured:
     features: Any
-    """What `measure` returned: an array, or a scipy sparse array."""
+    """What `measure` returned: an array, a scipy sparse array, or a dict of arrays."""
     predictions: np.ndarray
 
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from relgraph import plugins
 from relgraph.data.split import Part
 from relgraph.detectors.base import Detector, State
 from relgraph.detectors.inputs import Reference
 from relgraph.detectors.running import Prepared
-from relgraph.detectors.store import CLEAN, DETECTOR, SCORES, StoredSets
+from relgraph.detectors.store import CLEAN, DETECTOR, SCORES, StoredSets, create_detector
 from relgraph.errors import UndefinedDetectorError
 from relgraph.graphs.store import ACTIVATIONS
 from relgraph.storage.reader import Shard
@@ -38,10 +37,6 @@ def fit_detector(task: Task) -> None:
     fields = {**task.provenance, "fits": fits, "layout": sets.layout.to_dict()}
     write_tensors(task.outputs["detector"], DETECTOR, fields, arrays)
     write_tensors(task.outputs["scores"], SCORES, fields | {"cost": _cost(detector, sets)}, scores)
-
-
-def create_detector(parameters: dict[str, Any]) -> Detector:
-    return plugins.load(parameters["method"])(**parameters["options"])
 
 
 def _fitting_sets(attacks: list[str], learns_from_attacks: bool) -> list[dict[str, Any]]:
@@ -118,9 +113,14 @@ def _cost(detector: Detector, sets: StoredSets) -> dict[str, float]:
     """Milliseconds per input: for the model with its graphs and views, and for the detector."""
     work = ["graphs" if "graphs" in detector.needs else "forward"]
     work += ["importance"] if "importance" in detector.needs else []
+    model_ms = sum(map(sets.time.ms_per_input, work))
     if "views" in detector.needs:
-        work.append("view_graphs" if "graphs" in detector.needs else "view_forward")
+        # Without graphs, each view costs a forward pass.
+        n_views = sets.tables[CLEAN].select(0).read("view_logits").shape[1]
+        model_ms += (
+            sets.time.ms_per_input("views") if "graphs" in detector.needs else n_views * model_ms
+        )
     return {
-        "model_ms": sum(map(sets.time.ms_per_input, work)),
+        "model_ms": model_ms,
         "detector_ms": sum(map(sets.time.ms_per_input, ("measure", "score"))),
     }

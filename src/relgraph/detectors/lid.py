@@ -1,6 +1,6 @@
 """Local intrinsic dimensionality (Ma et al. 2018)."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,16 @@ class Lid(Detector):
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
         layers = enumerate(inputs.activations)
         return np.column_stack([self._estimate(layer, prepared[str(i)]) for i, layer in layers])
+
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
+        import torch
+
+        estimates = []
+        for index, layer in enumerate(inputs.activations):
+            squares = squared_distances(layer, prepared[str(index)])
+            logs = 0.5 * (squares.topk(self.neighbours, largest=False).values + 1e-20).log()
+            estimates.append(-self.neighbours / (logs - logs[:, -1:]).sum(1).clamp_max(-1e-3))
+        return torch.stack(estimates, 1)
 
     def _estimate(self, points: np.ndarray, reference: np.ndarray) -> np.ndarray:
         k = self.neighbours

@@ -1,11 +1,11 @@
 """Class-conditional Mahalanobis distances (Lee et al. 2018)."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from relgraph.detectors.base import Detector, State
-from relgraph.detectors.distances import squared_distances
+from relgraph.detectors.distances import like, squared_distances
 from relgraph.detectors.inputs import Inputs, Reference
 
 
@@ -19,6 +19,11 @@ class Mahalanobis(Detector):
 
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
         return np.column_stack([layer.min(1) for layer in class_distances(inputs, prepared)])
+
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
+        import torch
+
+        return torch.stack([layer.amin(1) for layer in class_distances(inputs, prepared)], 1)
 
 
 def fit_gaussians(reference: Reference) -> State:
@@ -39,10 +44,11 @@ def fit_gaussians(reference: Reference) -> State:
     return prepared
 
 
-def class_distances(inputs: Inputs, prepared: State) -> list[np.ndarray]:
+def class_distances(inputs: Any, prepared: State) -> list[Any]:
     """For each layer, (inputs × the reference's classes)."""
     distances = []
     for index, layer in enumerate(inputs.activations):
-        whitened = (layer - prepared[f"{index}/centre"]) @ prepared[f"{index}/whitening"]
-        distances.append(np.sqrt(squared_distances(whitened, prepared[f"{index}/means"])))
+        centre, whitening = (like(layer, prepared[f"{index}/{n}"]) for n in ("centre", "whitening"))
+        squares = squared_distances((layer - centre) @ whitening, prepared[f"{index}/means"])
+        distances.append((squares + 1e-12) ** 0.5)
     return distances

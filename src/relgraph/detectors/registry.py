@@ -1,6 +1,9 @@
 """The built-in detectors, by name."""
 
 DETECTORS = {
+    "fused": "relgraph.detectors.fused:Fused",
+    "fused-nograph": "relgraph.detectors.fused:FusedWithoutGraphs",
+    "stability": "relgraph.detectors.stability:Stability",
     "lr-degree": "relgraph.detectors.graph_statistics:DegreeRegression",
     "lr-importance": "relgraph.detectors.graph_statistics:ImportanceRegression",
     "lr-edges": "relgraph.detectors.graph_statistics:EdgeRegression",

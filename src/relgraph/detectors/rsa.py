@@ -1,11 +1,12 @@
 """Random subspace analysis (Drenkow et al. 2022)."""
 
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 
 from relgraph.detectors.base import Detector, State
-from relgraph.detectors.distances import squared_distances
+from relgraph.detectors.distances import like, squared_distances
 from relgraph.detectors.inputs import Inputs, Reference
 from relgraph.settings import Count
 
@@ -22,7 +23,7 @@ class Rsa(Detector):
     dimensions: Count = 16
 
     def prepare(self, reference: Reference, seed: int) -> State:
-        rng, prepared = np.random.default_rng(seed), {}
+        rng, prepared = np.random.default_rng(seed), {"classes": np.unique(reference.labels)}
         for index, layer in enumerate(reference.activations):
             projections = rng.normal(size=(self.projections, layer.shape[1], self.dimensions))
             prepared[f"{index}/projections"] = projections
@@ -31,8 +32,21 @@ class Rsa(Detector):
 
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
         votes = np.zeros((len(inputs), prepared["0/means"].shape[1]))
-        for index, layer in enumerate(inputs.activations):
-            subspaces = layer @ prepared[f"{index}/projections"]
-            for points, means in zip(subspaces, prepared[f"{index}/means"], strict=True):
-                votes[np.arange(len(votes)), squared_distances(points, means).argmin(1)] += 1
+        for squares in _distances_by_subspace(inputs, prepared):
+            votes[np.arange(len(votes)), squares.argmin(1)] += 1
         return 1 - votes.max(1, keepdims=True) / votes.sum(1, keepdims=True)
+
+    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
+        """Soft votes against the predicted class, which is the one that an attacker needs."""
+        predicted = inputs.logits.argmax(1, keepdim=True)
+        classes = predicted.new_tensor(prepared["classes"])
+        votes = sum(
+            (-2 * (s + 1e-12).log()).softmax(1) for s in _distances_by_subspace(inputs, prepared)
+        )
+        return (votes * (classes != predicted)).sum(1)
+
+
+def _distances_by_subspace(inputs: Any, prepared: State) -> Iterator[Any]:
+    for index, layer in enumerate(inputs.activations):
+        subspaces = layer @ like(layer, prepared[f"{index}/projections"])
+        yield from map(squared_distances, subspaces, prepared[f"{index}/means"])

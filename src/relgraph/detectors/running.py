@@ -13,7 +13,7 @@ from relgraph.graphs.layout import Layout
 from relgraph.storage.tables import Table
 
 FIT_BYTES = 512 << 20
-_BATCH_BYTES = 32 << 20
+_BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,7 @@ class Prepared:
 
     def measure(self, table: Table) -> Measured:
         inputs = Inputs(table, self.detector.needs, self.layout, self.model)
-        features = self.detector.measure(inputs, self.state)
-        features = features.tocsr() if hasattr(features, "tocsr") else np.asarray(features)
-        features = features[:, None] if features.ndim == 1 else features
-        self._check("features", features, (len(table), *features.shape[-1:]))
+        features = self._as_rows(self.detector.measure(inputs, self.state), len(table))
         return Measured(features, table.read("prediction"))
 
     def score(self, measured: Measured, fitted: State) -> np.ndarray:
@@ -40,8 +37,8 @@ class Prepared:
 
     def batches(self, table: Table) -> Iterator[Table]:
         if len(table):
-            columns = ["node_activations", "outer_relevance", "image"]
-            used = columns[: 3 if "images" in self.detector.needs else 2]
+            columns = ["node_activations", "logits", "outer_relevance", "image"]
+            used = columns if "images" in self.detector.needs else columns[:-1]
             row = table.select(0)
             n_bytes = sum(_n_bytes(row.read(name)) for name in used if name in table.columns)
             yield from table.batches(int(np.clip(_BATCH_BYTES // max(n_bytes, 1), 1, 2048)))
@@ -75,6 +72,14 @@ class Prepared:
 
         return join
 
+    def _as_rows(self, features: Any, count: int) -> Any:
+        if isinstance(features, dict):
+            return {name: self._as_rows(block, count) for name, block in features.items()}
+        features = features.tocsr() if hasattr(features, "tocsr") else np.asarray(features)
+        features = features[:, None] if features.ndim == 1 else features
+        self._check("features", features, (count, *features.shape[-1:]))
+        return features
+
     def _check(self, what: str, values: Any, shape: tuple[int, ...]) -> None:
         name = type(self.detector).__name__
         if values.shape != shape:
@@ -84,12 +89,16 @@ class Prepared:
 
 
 def _n_bytes(column: Any) -> int:
+    if isinstance(column, dict):
+        return sum(map(_n_bytes, column.values()))
     if isinstance(column, np.ndarray):
         return column.nbytes
     return 2 * (column.data if hasattr(column, "data") else column.values).nbytes
 
 
 def _stack(features: list[Any]) -> Any:
+    if isinstance(features[0], dict):
+        return {name: _stack([part[name] for part in features]) for name in features[0]}
     if isinstance(features[0], np.ndarray):
         return np.concatenate(features)
     from scipy.sparse import vstack

@@ -1,7 +1,7 @@
 """Feature squeezing (Xu et al. 2018)."""
 
 import itertools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,19 +25,20 @@ class Squeeze(Detector):
         import torch
 
         from relgraph.runtime import batch_size, predict_logits
-        from relgraph.views.filters import median_filter, reduce_depth
 
-        images = torch.from_numpy(inputs.images)
+        images, logits = torch.from_numpy(inputs.images), torch.from_numpy(inputs.logits)
         size = batch_size(inputs.model, images.shape[1:])
-        original = torch.from_numpy(inputs.logits).double().softmax(1)
-        squeezed = itertools.chain(
-            (reduce_depth(images, bits) for bits in _BITS),
-            (median_filter(images, window) for window in _WINDOWS),
-        )
-        changes = [
-            predict_logits(inputs.model, s, size).double().softmax(1) - original for s in squeezed
-        ]
-        return torch.stack(changes, dim=1).abs().sum(2).numpy()
+        squeezed = (_squeeze(images, index) for index in range(len(_BITS + _WINDOWS)))
+        changes = [_change(logits, predict_logits(inputs.model, own, size)) for own in squeezed]
+        return torch.stack(changes, dim=1).numpy()
+
+    def surrogate(self, inputs: Any, prepared: State, fitted: State) -> Any:
+        """Falls as the predicted class gains on the squeezed images, and never saturates."""
+        from relgraph.attacks.margins import margin
+
+        squeezed = (inputs.model(_squeeze(inputs.images, index)) for index in fitted["squeezers"])
+        margins = [margin(logits, inputs.logits.argmax(1)) for logits in (inputs.logits, *squeezed)]
+        return sum((-own / 4).exp() for own in margins)
 
     def fit(self, examples: Examples, seed: int) -> State:
         def quality(pair: tuple[int, int]) -> float:
@@ -53,3 +54,15 @@ class Squeeze(Detector):
     def note(self, fitted: State) -> str:
         bits, window = (np.array(_BITS + _WINDOWS))[fitted["squeezers"]]
         return f"{bits} bits, {window}×{window} median"
+
+
+def _squeeze(images: Any, index: int) -> Any:
+    from relgraph.views.filters import median_filter, reduce_depth
+
+    return (reduce_depth if index < len(_BITS) else median_filter)(
+        images, (_BITS + _WINDOWS)[index]
+    )
+
+
+def _change(logits: Any, squeezed: Any) -> Any:
+    return (squeezed.double().softmax(1) - logits.double().softmax(1)).abs().sum(1)

@@ -1,5 +1,9 @@
 """The files of the detector stage, and the sets of inputs that it reads."""
 
+from typing import Any
+
+from relgraph import plugins
+from relgraph.detectors.base import Detector
 from relgraph.graphs.layout import Layout
 from relgraph.graphs.sets import input_set
 from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE
@@ -13,6 +17,10 @@ from relgraph.views.store import VIEWS
 DETECTOR = Format("detector", 1)
 SCORES = Format("scores", 1)
 CLEAN = "clean"
+
+
+def create_detector(parameters: dict[str, Any]) -> Detector:
+    return plugins.load(parameters["method"])(**parameters["options"])
 
 
 class StoredSets:

@@ -1,6 +1,6 @@
 """The Wasserstein Sums Ratio (Nwaigwe et al. 2023)."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -50,6 +50,21 @@ class Wsr2(DegreeRegression):
     def score(self, measured: Measured, fitted: State) -> np.ndarray:
         benign, adversarial = _sums(measured, fitted)
         return benign / adversarial
+
+    def surrogate(self, inputs: Any, prepared: State, fitted: State) -> Any:
+        """Each W1 as the hyperbola with the same asymptotes and the same lowest value."""
+        degree, predictions = inputs.graphs.degree, inputs.logits.argmax(1).cpu().numpy()
+        nodes, sums = degree.new_tensor(fitted["nodes"][predictions]), []
+        for kind in _KINDS:
+            tables = under_prefix(kind, fitted)
+            last, sets = tables["offsets"][1:] - 1, tables["set_of_class"][predictions]
+            means = tables["knots"][last] - tables["distances"][last]
+            lowest = np.minimum.reduceat(tables["distances"], tables["offsets"][:-1])
+            mean, floor = (
+                degree.new_tensor(a.reshape(-1, degree.shape[1])[sets]) for a in (means, lowest)
+            )
+            sums.append((((degree - mean) ** 2 + floor**2 + 0.1).sqrt() * nodes).sum(1))
+        return sums[0] / sums[1]
 
     def note(self, fitted: State) -> str:
         sizes, (clean, attacked) = fitted["nodes"].sum(1), fitted["ratios"]

@@ -15,7 +15,7 @@ def spreadsheet_text(text: str) -> str:
 
 def to_csv(table: pd.DataFrame) -> str:
     table = table.copy()
-    for name in {"note", "file", "method"} & set(table.columns):
+    for name in {"note", "file", "method", "module"} & set(table.columns):
         table[name] = table[name].map(spreadsheet_text)
     return table.to_csv(index=False, float_format="%.8g", lineterminator="\n")
 

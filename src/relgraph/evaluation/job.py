@@ -6,11 +6,12 @@ from relgraph.evaluation import summaries
 from relgraph.evaluation.detection import detection_by_seed, differences, over_seeds
 from relgraph.evaluation.formats import to_csv, to_markdown
 from relgraph.evaluation.runs import Run
+from relgraph.evaluation.strength import degree_shifts
 from relgraph.storage.atomic import write_json, write_text
 from relgraph.storage.header import Format
 from relgraph.storage.task import Task
 
-TABLES = Format("tables", 1)
+INDEX = Format("tables", 1)
 
 
 def make_tables(task: Task) -> None:
@@ -25,6 +26,8 @@ def make_tables(task: Task) -> None:
         "differences": differences(detection),
         "attacks": summaries.attacks(runs),
         "false-alarms": summaries.false_alarms(runs),
+        "adaptive": summaries.adaptive(runs),
+        "degree-shifts": degree_shifts(runs),
         "cost": summaries.cost(runs),
     }
     for name, table in tables.items():
@@ -33,7 +36,7 @@ def make_tables(task: Task) -> None:
     for number, run in enumerate(runs):
         write_text(folder / f"scores-{number}.csv", to_csv(summaries.scores(run)))
     write_text(folder / "summary.md", summary(detection))
-    write_json(task.outputs["index"], TABLES.header(task.provenance))
+    write_json(task.outputs["index"], INDEX.header(task.provenance))
 
 
 def summary(detection: pd.DataFrame) -> str:

@@ -42,6 +42,7 @@ class Run:
         self.seed: int = description["seed"]
         self.attacks: dict[str, dict[str, Any]] = dict(description["attacks"])
         self.changes: list[str] = description["changes"]
+        self.adaptive: list[dict[str, Any]] = description["adaptive"]
         self.files: dict[str, list[Path]] = under_prefix(description["key"], task.inputs)
         self.dataset = Dataset(self.files["dataset"][0])
         self.graphs = {

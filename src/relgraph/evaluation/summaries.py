@@ -1,15 +1,18 @@
-"""The tables beside `detection`: attacks, false alarms, cost, and each input's scores."""
+"""The tables beside `detection`: attacks, false alarms, evasion, cost, and each input's scores."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from relgraph.adaptive.store import ADAPTIVE_SET
 from relgraph.data.store import file_names
 from relgraph.detectors.conformal import expected_false_alarms, p_values
 from relgraph.detectors.store import CLEAN
 from relgraph.evaluation.detection import flagged_share
 from relgraph.evaluation.runs import Run
+from relgraph.storage.reader import Store
+from relgraph.storage.tables import Chain
 
 RATE = 0.05
 
@@ -55,6 +58,29 @@ def false_alarms(runs: Sequence[Run]) -> pd.DataFrame:
                 row |= {name: flagged_share(case, case.scores[name], RATE) for name in run.changes}
             rows.append(row)
     return pd.DataFrame(rows)
+
+
+def adaptive(runs: Sequence[Run]) -> pd.DataFrame:
+    """Of the correctly classified test images: the share misclassified, and also unflagged."""
+    rows = []
+    for run in runs:
+        for attack in run.adaptive:
+            store = Store(run.files[f"adaptive/{attack['key']}"], ADAPTIVE_SET)
+            row = {"experiment": run.experiment, "seed": run.seed, **attack, "n_images": 0}
+            if filled := [shard for shard in store.shards if len(shard)]:
+                images = Chain(filled).select(Chain(filled).read("source_correct"))
+                row["n_images"] = len(images)
+                for kind in ("adaptive", "unaware"):
+                    fooled, passed = (
+                        images.read(f"{kind}_fooled"),
+                        images.read(f"{kind}_p_value") > attack["fpr"],
+                    )
+                    row[f"{kind}_fooled"] = pd.Series(fooled, dtype=float).mean()
+                    row[f"{kind}_success"] = pd.Series(fooled & passed, dtype=float).mean()
+            rows.append(row | {"note": store.header.get("note", "")})
+    keys = ["experiment", "seed", "attack", "detector", "eps", "fpr", "n_images"]
+    shares = ["adaptive_success", "unaware_success", "adaptive_fooled", "unaware_fooled"]
+    return pd.DataFrame(rows, columns=[*keys, *shares, "note"])
 
 
 def cost(runs: Sequence[Run]) -> pd.DataFrame:

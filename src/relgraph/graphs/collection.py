@@ -1,10 +1,12 @@
 """The graphs of many inputs, in memory or in a store."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from relgraph.graphs import export
 from relgraph.graphs.layout import Layout
 from relgraph.storage.columns import Ragged
 from relgraph.storage.tables import Table
@@ -33,6 +35,13 @@ class Graphs:
         source = np.repeat(np.arange(len(out_degree), dtype=np.int32), out_degree)
         target, relevance = (self.table.take(name, row).values for name in ("target", "relevance"))
         return source, target.astype(np.int32), relevance.copy()
+
+    def to_scipy(self, index: int) -> Any:
+        """One graph as a CSR array of relevances, with a row per source and a column per target."""
+        return export.to_scipy(self.edges(index), self.layout)
+
+    def to_graphml(self, index: int, path: str | Path) -> None:
+        export.write_graphml(self.edges(index), self.layout, path)
 
     @cached_property
     def degree(self) -> np.ndarray:
@@ -106,3 +115,8 @@ class Graphs:
     @property
     def _outer_width(self) -> int:
         return self.layout.sizes[0] * len(self.layout.outer_targets)
+
+
+def layer_columns(table: Table) -> list[str]:
+    """The names of the columns of layer activations, from the input to the logits."""
+    return [f"layer_{i}" for i in range(sum(name.startswith("layer_") for name in table.columns))]

@@ -46,7 +46,7 @@ class GraphExtractor:
         if not 1 <= alpha < math.inf:
             raise InputError(f"alpha must be at least 1, since β = α − 1, not {alpha!r}")
         self.model, self.depth, self.keep, self.alpha = model, depth, keep, alpha
-        self._weights, self._selector = WeightCache(), Selector()
+        self._weights, self.selector = WeightCache(), Selector()
         self._batch_sizes: dict[tuple[Any, ...], int] = {}
 
     def __call__(self, images: Tensor | np.ndarray, activations: bool = False) -> Graphs:
@@ -67,7 +67,7 @@ class GraphExtractor:
                 elif network.layout != layout or sum(limits) != lists.targets.shape[1]:
                     raise UnsupportedModelError("the covered layers differ from input to input")
                 rows = lists.rows(slice(start, start + size))
-                self._selector.select(network, self.propagate(tape, network), limits, rows)
+                self.selector.select(network, self.propagate(tape, network), limits, rows)
                 extras.append(_side_products(tape, network, activations))
         columns = {name: np.concatenate([part[name] for part in extras]) for name in extras[0]}
         columns["prediction"] = columns["logits"].argmax(1)
@@ -95,6 +95,10 @@ class GraphExtractor:
 
     def propagate(self, tape: Tape, network: Network, to_ends: bool = False) -> Propagation:
         return Propagation(network, tape.logits, self.alpha, self._weights, to_ends)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"depth": self.depth, "keep": self.keep, "alpha": self.alpha}
 
     def keep_for(self, network: Network) -> float:
         return self.keep or (HEAD_KEEP if network.is_head else CHANNEL_KEEP)

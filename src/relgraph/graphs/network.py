@@ -33,6 +33,9 @@ class Network:
     def depth(self) -> int:
         return sum(isinstance(rule, Weighted) for rule in self.rules)
 
+    def first_node(self, layer: Layer) -> int:
+        return int(self.nodes[layer.output][0])
+
     def _cover(self, depth: Depth) -> None:
         head, obstacle = self._head()
         n_dense = sum(isinstance(rule, Dense) for rule in head)

@@ -27,6 +27,12 @@ def budgets(network: Network, keep: float) -> list[int]:
     return [max(1, math.floor(share * count)) for count in counts]
 
 
+def groups_of(
+    network: Network, layers: Iterable[tuple[Layer, Edges]]
+) -> Iterable[list[tuple[Layer, Edges]]]:
+    return [list(layers)] if network.is_head else ([pair] for pair in layers)
+
+
 class EdgeLists:
     """The kept edges of many images, each image's in order of source and target."""
 
@@ -70,15 +76,19 @@ class Selector:
         lists: Sequence[np.ndarray],
     ) -> None:
         """Fill `lists`, some rows of an `EdgeLists`."""
-        groups: Iterable[Any] = [list(layers)] if network.is_head else ([pair] for pair in layers)
-        for group, budget in zip(groups, limits, strict=True):
-            first_source = int(network.nodes[group[0][0].output][0])
+        for group, budget in zip(groups_of(network, layers), limits, strict=True):
             if budget:
-                self._select_group(group, budget, first_source, lists)
+                self.select_group(group, budget, network.first_node(group[0][0]), lists)
 
-    def _select_group(
-        self, group: list[tuple[Layer, Any]], budget: int, first: int, lists: Sequence[np.ndarray]
+    def select_group(
+        self,
+        group: list[tuple[Layer, Any]],
+        budget: int,
+        first: int,
+        lists: Sequence[np.ndarray],
+        as_columns: bool = False,
     ) -> None:
+        """With `as_columns`, the lists get each edge's column in its layer, not its target."""
         layers, edges = zip(*group, strict=True)
         if isinstance(edges[0], Factored):
             inputs = _finite(torch.cat([part.inputs for part in edges], 1))
@@ -89,7 +99,9 @@ class Selector:
             n_rows, n_columns = edges[0].shape[1:]
             inputs, scales = np.ones((1, n_columns), np.float32), np.ones((1, n_rows), np.float32)
             peaks = np.full(n_rows, np.inf, np.float32)
-        targets = np.concatenate([layer.wiring.targets.ravel() for layer in layers], dtype=np.int32)
+        tables = [layer.wiring.targets for layer in layers]
+        tables = [np.indices(table.shape)[1] for table in tables] if as_columns else tables
+        targets = np.concatenate([table.ravel() for table in tables], dtype=np.int32)
         arguments = _block_table(layers), inputs, weights, scales, peaks, targets, budget, first
         n_images = len(lists[0])
         over_images(

@@ -22,4 +22,6 @@ def input_set(task: Task, adversarial: list[Path], change: dict[str, Any] | None
 def shard_inputs(task: Task) -> Table:
     """One shard of an adversarial set, or else this shard's share of the images."""
     inputs = input_set(task, task.inputs.get("images", []), task.parameters["change"])
-    return inputs if task.parameters["follows_shards"] else inputs.select(task.rows(len(inputs)))
+    return (
+        inputs if "images" in task.parameters["by_shard"] else inputs.select(task.rows(len(inputs)))
+    )

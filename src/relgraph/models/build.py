@@ -24,12 +24,16 @@ def build_classifier(
         classifier = _timm_classifier(settings, n_classes, published)
     else:
         if settings.factory is not None:
-            network = _call(settings.factory, plugins.load(settings.factory), **settings.args)
+            network = call_factory(
+                settings.factory, plugins.load(settings.factory), **settings.args
+            )
         else:
             channels = max(shape[0], len(settings.mean or ()))
             inner_shape = (channels, *(settings.resize or shape[1:]))
             build = {"mlp": networks.mlp, "cnn": networks.cnn}[str(settings.name)]
-            network = _call(str(settings.name), build, inner_shape, n_classes, **settings.args)
+            network = call_factory(
+                str(settings.name), build, inner_shape, n_classes, **settings.args
+            )
         classifier = Classifier(network, settings.mean, settings.std, settings.resize)
     if settings.factory is None:  # faster, but a user's `.view` may not survive it
         classifier.network.to(memory_format=torch.channels_last)
@@ -47,7 +51,7 @@ def create_timm_model(name: str, **arguments: Any) -> Any:
         raise InputError(f"timm cannot create {name!r}: {error}") from error
 
 
-def _call(name: str, factory: Callable[..., Any], *args: Any, **kwargs: Any) -> nn.Module:
+def call_factory(name: str, factory: Callable[..., Any], *args: Any, **kwargs: Any) -> nn.Module:
     try:
         inspect.signature(factory).bind(*args, **kwargs)
     except TypeError as error:

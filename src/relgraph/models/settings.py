@@ -28,7 +28,16 @@ class TrainingSettings(Settings):
     """Random changes to each training image."""
 
 
-class ModelSettings(Settings):
+class Preprocessing(Settings):
+    mean: Annotated[list[Number] | None, BeforeValidator(as_list)] = None
+    """Subtracted from images in [0, 1]: one value, or one per channel."""
+    std: Annotated[list[Positive] | None, BeforeValidator(as_list)] = None
+    """What images are then divided by."""
+    resize: Size | None = None
+    """The side, or [height, width], that the network takes."""
+
+
+class ModelSettings(Preprocessing):
     name: Literal["mlp", "cnn"] | None = None
     """A built-in network."""
     timm: str | None = None
@@ -45,12 +54,6 @@ class ModelSettings(Settings):
     """timm: train a new dense head with these hidden widths. The paper's is [4096, 1000]."""
     finetune: bool = False
     """timm: train the backbone along with the new head."""
-    mean: Annotated[list[Number] | None, BeforeValidator(as_list)] = None
-    """Subtracted from images in [0, 1]: one value, or one per channel."""
-    std: Annotated[list[Positive] | None, BeforeValidator(as_list)] = None
-    """What images are then divided by."""
-    resize: Size | None = None
-    """The side, or [height, width], that the network takes."""
     classes: dict[str, Index] | None = None
     """The network's output index for each of the dataset's classes."""
     subset: bool = False

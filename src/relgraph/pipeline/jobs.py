@@ -41,10 +41,9 @@ class Artifact:
         return [folder / f"{index:05}.zip" for index in range(self.n_shards)]
 
     def inputs_of(self, shard: int) -> Files:
-        """A shard of graphs is made from the shard of images with the same number."""
-        if self.parameters.get("follows_shards"):
-            return self.inputs | {"images": [self.inputs["images"][shard]]}
-        return self.inputs
+        """Of the inputs that are sharded as this artifact is, a job reads its own shard."""
+        by_shard = self.parameters.get("by_shard", ())
+        return self.inputs | {name: [self.inputs[name][shard]] for name in by_shard}
 
 
 class Jobs:

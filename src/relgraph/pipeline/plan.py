@@ -9,13 +9,14 @@ from typing import Any
 
 from relgraph.config import Config, parse_config
 from relgraph.errors import RelgraphError
+from relgraph.evaluation.names import TABLES
 from relgraph.pipeline.experiment import ExperimentPlan
-from relgraph.pipeline.fingerprints import Fingerprints
+from relgraph.pipeline.fingerprints import Fingerprints, digest
 from relgraph.pipeline.jobs import RESULTS, Jobs, Needs
 
 _FINGERPRINTS = Path(".snakemake/relgraph-fingerprints.json")
+_PAGE = Path(__file__).parents[1] / "report" / "page.html"
 _START_UP_MINUTES = 10
-_TABLES = ("detection", "detection-by-seed", "differences", "attacks", "false-alarms", "cost")
 
 
 class Plan:
@@ -39,30 +40,47 @@ class Plan:
             inputs=files,
             needs=Needs(2000, 60 * len(self.runs)),
         )
+        self.report = self.jobs.add(
+            "reports",
+            "drawing the report",
+            code=["relgraph.report.job:make_report"],
+            parameters=self.tables.parameters | {"page": self.jobs.fingerprints.of_file(_PAGE)},
+            seed=config.seed,
+            inputs=files | {"tables": [self.tables.file("index.json")]},
+            needs=self.tables.needs,
+        )
         self.jobs.fingerprints.save()
 
     @property
     def stored(self) -> list[str]:
         """Every file of the run, so that one that was deleted is made again."""
-        paths = [path for paths in self.tables.inputs.values() for path in paths]
-        return [*dict.fromkeys(map(str, paths)), str(self.tables.file("index.json"))]
+        paths = [path for paths in self.report.inputs.values() for path in paths]
+        paths += [*filter(None, (run.guard for run in self.runs)), self.report.file("report.html")]
+        return list(dict.fromkeys(map(str, paths)))
 
     @property
     def copies(self) -> dict[str, str]:
         """The results that are copied out of the store, and from where."""
-        names = [f"{table}.{suffix}" for table in _TABLES for suffix in ("csv", "md")]
-        return {
-            str(RESULTS / "tables" / name): str(self.tables.file(name))
-            for name in [*names, "summary.md"]
+        sources = [
+            self.tables.file(f"{table}.{kind}") for table in TABLES for kind in ("csv", "md")
+        ]
+        sources += [self.report.file(f"latex/{table}.tex") for table in TABLES]
+        copies = {
+            RESULTS / "tables" / path.name: path
+            for path in (*sources, self.tables.file("summary.md"))
         }
+        copies[RESULTS / "report.html"] = self.report.file("report.html")
+        return {str(copy): str(source) for copy, source in copies.items()}
 
     @property
     def links(self) -> dict[str, str]:
         """Readable names for the artifacts."""
-        links = {}
+        links = {RESULTS / "figures": self.report.file("figures")}
         for number, run in enumerate(self.runs):
             folder = RESULTS / run.key
             links[folder / "scores.csv"] = self.tables.file(f"scores-{number}.csv")
+            if run.guard is not None:
+                links[folder / run.guard.name] = run.guard
             for name, paths in run.files.items():
                 if name in ("dataset", "model"):
                     links[folder / paths[0].name] = paths[0]
@@ -73,7 +91,7 @@ class Plan:
     @property
     def marker(self) -> str:
         """Exists only while the published results are this run's."""
-        return str(RESULTS / "tables" / f".published-{self.tables.digest}")
+        return str(RESULTS / "tables" / f".published-{digest([self.stored, self.links])}")
 
     def inputs(self, wildcards: Any) -> list[str]:
         artifact, shard = self.jobs.find(wildcards)
@@ -91,11 +109,9 @@ class Plan:
         }
         return json.dumps(task, sort_keys=True, default=str)
 
-    def label(self, wildcards: Any) -> str:
-        artifact, shard = self.jobs.find(wildcards)
-        return artifact.label + (
-            f" ({shard + 1} of {artifact.n_shards})" if artifact.n_shards > 1 else ""
-        )
+    def __format__(self, key: str) -> str:
+        """Lets a rule's message name its job, as "{plan:{wildcards.digest}}"."""
+        return self.jobs.artifacts[key].label
 
     def memory(self, wildcards: Any, attempt: int) -> int:
         return math.ceil(self.jobs.find(wildcards)[0].needs.megabytes * 2 ** (attempt - 1))

@@ -13,9 +13,11 @@ def edge_overlap(first: Graphs, second: Graphs) -> np.ndarray:
     lists = []
     for graphs in (first, second):
         target = graphs.table.read("target")
-        lists.append(
-            (np.ascontiguousarray(graphs.table.read("out_degree")), target.values, target.offsets)
+        counts, targets = (
+            np.ascontiguousarray(a, np.int32)
+            for a in (graphs.table.read("out_degree"), target.values)
         )
+        lists.append((counts, targets, target.offsets))
     shared = np.zeros(lists[0][0].shape, np.int32)
     n_nodes = first.layout.n_nodes
     over_images(

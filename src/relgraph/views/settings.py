@@ -14,10 +14,10 @@ _AMOUNTS = {
     "zoom": 0.1,
     "blur": 0.7,
     "median": 3,
-    "noise": 0.04,
+    "noise": 0.015,
     "bits": 4,
 }
-DEFAULT_VIEWS = ("shift", "mirror", "rotate", "zoom", "blur", "median", "noise")
+DEFAULT_VIEWS = ("shift", "mirror", "rotate", "blur", "median", "noise")
 
 
 class View(Settings):

@@ -1,0 +1,1 @@
+"""The attack of someone who knows the detector."""

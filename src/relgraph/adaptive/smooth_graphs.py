@@ -1,0 +1,141 @@
+"""Graphs with gradients: "edge > cutoff" is exact going forward and a smooth step going back."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relgraph.graphs.activations import layer_activations, node_activations, pool
+from relgraph.graphs.edges import Edges, Factored
+from relgraph.graphs.extractor import GraphExtractor
+from relgraph.graphs.selection import EdgeLists, budgets, groups_of
+from relgraph.graphs.weighted import Layer
+
+# Only edges near the cutoff carry gradient, so twice the kept ones are enough.
+_CANDIDATES = 2
+_TEMPERATURE = 0.2  # of the step, in log relevance
+
+
+def straight_through(exact: Tensor, smooth: Tensor) -> Tensor:
+    return exact.detach() + (smooth - smooth.detach())
+
+
+class SmoothGraphs:
+    """The tensors of a batch. The graph itself is only worked out if a statistic is used."""
+
+    def __init__(self, extractor: GraphExtractor, images: Tensor) -> None:
+        self._extractor, self._images = extractor, images
+        self._tape, self._network = extractor.trace(images, pool)
+        self.layout, self.logits = self._network.layout, self._tape.logits
+        self.activations = list(layer_activations(self._tape).values())
+
+    @cached_property
+    def node_activations(self) -> Tensor:
+        return node_activations(self._tape, self._network)
+
+    @cached_property
+    def candidates(self) -> tuple[Tensor, ...]:
+        """Source, target, relevance and membership, as (images × edges) padded with non-edges."""
+        extractor, network = self._extractor, self._network
+        groups = groups_of(network, extractor.propagate(self._tape, network))
+        limits = budgets(network, extractor.keep_for(network))
+        parts = [self._near_cutoff(*pair) for pair in zip(groups, limits, strict=True)]
+        return tuple(torch.cat(column, 1) for column in zip(*parts, strict=True))
+
+    @cached_property
+    def degree(self) -> Tensor:
+        source, target, _, kept = self.candidates
+        return self._per_node(source, kept) - self._per_node(target, kept)
+
+    @cached_property
+    def importance(self) -> Tensor:
+        """Its gradient sees only whether edges reach a node, which is most of what moves it."""
+        exact = self.logits.new_tensor(self._extractor(self._images.detach()).importance)
+        _, target, _, kept = self.candidates
+        arrivals = self._per_node(target, kept)
+        per_arrival = exact / arrivals.detach().clamp_min(1)
+        return straight_through(
+            exact, arrivals * per_arrival.clamp_min(2) / (1 + arrivals.detach()).sqrt()
+        )
+
+    @cached_property
+    def outer_edges(self) -> Tensor:
+        source, target, relevance, kept = self.candidates
+        feeding, n_classes = source.new_tensor(self.layout.outer_targets), self.layout.sizes[0]
+        is_outer = (source < n_classes) & (relevance > 0)
+        columns = (source * len(feeding) + torch.searchsorted(feeding, target)) * is_outer
+        empty = relevance.new_zeros(len(source), n_classes * len(feeding))
+        return empty.scatter_add(1, columns, relevance * kept * is_outer)
+
+    def overlap(self, other: "SmoothGraphs") -> Tensor:
+        """As `views.overlap.edge_overlap`."""
+        (source, target, _, kept), theirs = self.candidates, other.candidates
+        keys, their_keys = (s * self.layout.n_nodes + t for s, t in ((source, target), theirs[:2]))
+        their_keys, order = their_keys.where(theirs[2] > 0, -1).sort(1)
+        at = torch.searchsorted(their_keys, keys).clamp_max(keys.shape[1] - 1)
+        also_kept = theirs[3].gather(1, order.gather(1, at)) * (their_keys.gather(1, at) == keys)
+        shared = self._per_node(source, kept * also_kept)
+        both = self._per_node(source, kept) + self._per_node(theirs[0], theirs[3])
+        sizes = self.layout.sizes[: self.layout.n_measured_layers]
+        shared, both = (
+            torch.stack([p.sum(1) for p in n.split(sizes, 1)], 1) for n in (shared, both)
+        )
+        return (2 * shared + 1e-6) / (both + 1e-6)
+
+    def _per_node(self, nodes: Tensor, values: Tensor) -> Tensor:
+        totals = values.new_zeros(len(values), self.layout.n_nodes).scatter_add(1, nodes, values)
+        return totals[:, : self.layout.n_measured]
+
+    def _near_cutoff(self, group: list[tuple[Layer, Edges]], budget: int) -> tuple[Tensor, ...]:
+        layers, first = [layer for layer, _ in group], self._network.first_node(group[0][0])
+        room = _CANDIDATES * budget + 1
+        lists = EdgeLists(len(self.logits), self.layout.n_nodes + _widest(layers), room)
+        lists.targets[:] = lists.values[:] = 0
+        self._extractor.selector.select_group(group, room, first, lists.rows(slice(None)), True)
+
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.as_tensor(array, device=self.logits.device).long()
+
+        n_rows = sum(layer.output.shape[1] for layer in layers)
+        rows = np.zeros_like(lists.targets)
+        for own, counts, total in zip(rows, lists.out_degree, lists.counts, strict=True):
+            own[:total] = np.repeat(np.arange(n_rows), counts[first : first + n_rows])
+        row, column = tensor(rows), tensor(lists.targets)
+        widths = np.concatenate(
+            [np.full(x.output.shape[1], x.wiring.targets.shape[1]) for x in layers]
+        )
+        flat = tensor(np.cumsum(widths) - widths)[row] + column
+        targets = [
+            np.broadcast_to(x.wiring.targets, (x.output.shape[1], x.wiring.targets.shape[1]))
+            for x in layers
+        ]
+        target = tensor(np.concatenate([table.ravel() for table in targets]))[flat]
+        relevance = _gather(group, row, column, flat) * tensor(lists.values > 0)
+        cutoff = np.partition(lists.values, room - budget - 1, axis=1)[:, room - budget - 1, None]
+        kept = _smooth_step(relevance, relevance.new_tensor(cutoff), tensor(lists.values > cutoff))
+        return row + first, target, relevance, kept
+
+
+def _widest(layers: list[Layer]) -> int:
+    return max(layer.wiring.targets.shape[1] for layer in layers)
+
+
+def _gather(group: list[tuple[Layer, Edges]], row: Tensor, column: Tensor, flat: Tensor) -> Tensor:
+    if isinstance(whole := group[0][1], Tensor):
+        return whole.flatten(1).gather(1, flat)
+    parts = [edges for _, edges in group if isinstance(edges, Factored)]
+    n_rows, n_inputs = np.array([part.weight.shape for part in parts]).T
+    first_input = row.new_tensor(np.repeat(np.cumsum(n_inputs) - n_inputs, n_rows))
+    inputs = torch.cat([part.inputs for part in parts], 1).gather(1, first_input[row] + column)
+    weights = torch.cat([part.weight.flatten() for part in parts])[flat]
+    return inputs * weights * torch.cat([part.scales for part in parts], 1).gather(1, row)
+
+
+def _smooth_step(relevance: Tensor, cutoff: Tensor, is_kept: Tensor) -> Tensor:
+    level = (relevance / cutoff.clamp_min(1e-30)).clamp(1e-6, 1e6).log() / _TEMPERATURE
+    step = level.detach().sigmoid()
+    slope = step * (1 - step)
+    # The cutoff moves with the edges around it, since their number is fixed.
+    drift = (slope * level).sum(1, keepdim=True) / slope.sum(1, keepdim=True).clamp_min(1e-12)
+    return straight_through(is_kept.to(relevance.dtype), slope * (level - drift))

@@ -1,0 +1,1 @@
+"""The parts of `relgraph.Guard`: fitting one, describing it, and scanning files."""

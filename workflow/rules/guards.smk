@@ -1,0 +1,21 @@
+rule pack_guard:
+    """Save a fitted detector as a guard, under a new secret key."""
+    input:
+        plan.inputs,
+    output:
+        guard="results/store/guards/{digest}/guard.safetensors",
+    log:
+        "results/logs/guards/{digest}.log",
+    localrule: True
+    conda:
+        "../envs/relgraph.yaml"
+    threads: 1
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+    params:
+        task=plan.task,
+    message:
+        "{plan:{wildcards.digest}}"
+    script:
+        "../scripts/pack_guard.py"
