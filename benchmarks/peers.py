@@ -46,3 +46,17 @@ def dense_topk(model: nn.Sequential, inputs: Tensor, keep: float) -> list[Tensor
         flat = torch.cat(edges, 1)
         kept.append(flat.topk(math.floor(keep * flat.shape[1]), sorted=False).indices)
     return kept
+
+
+def matrix_products(model: nn.Sequential, inputs: Tensor) -> Callable[[], object]:
+    """What αβ cannot do without: z⁺ and z⁻ of each layer, and both back through all but the first."""
+    weights = [module.weight.detach() for module in model if isinstance(module, nn.Linear)]
+    below = [inputs.new_ones(len(inputs), weight.shape[1]) for weight in weights]
+
+    def multiply() -> object:
+        for index, (activation, weight) in enumerate(zip(below * 2, weights * 2, strict=True)):
+            total = activation @ weight.T
+            last = total @ weight if index % len(weights) else total
+        return last.cpu()
+
+    return multiply

@@ -1,9 +1,11 @@
 # A small CNN on CIFAR-10, with whole-network graphs and with the paper's head graphs.
 # The two experiments share one model and one set of attacks.
+repeats: 3
+shard_size: 1500
 experiments:
   - &cifar10
     name: cifar10
-    dataset: {name: cifar10, max_train: 25000, max_held_out: 4000}
+    dataset: {name: cifar10, max_train: 25000, max_held_out: 3000}
     model:
       name: cnn
       train: {epochs: 10, learning_rate: 2e-3, augment: [shift, mirror]}
@@ -14,7 +16,7 @@ experiments:
       - {name: pgd2, method: pgd, eps: 2/255}
       - {method: pgd-l2, eps: 0.5}
       - deepfool
-      - {method: cw, max_images: 2000}
+      - {method: cw, max_images: 1500}
   - <<: *cifar10
     name: cifar10-head
     graph: {depth: head}

@@ -1,12 +1,14 @@
 """Running the stages directly, without Snakemake."""
 
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
+from relgraph import Guard
 from relgraph.data.job import prepare_dataset
 from relgraph.data.store import Dataset
 from relgraph.models.job import prepare_model
@@ -18,7 +20,8 @@ from relgraph.storage.task import Task
 def digits():
     """scikit-learn's 1,797 digits of 8×8 pixels, as uint8 NHW, and their labels."""
     data = load_digits()
-    return (data.images * 255 / 16).round().astype(np.uint8), data.target
+    order = np.random.default_rng(0).permutation(len(data.target))  # they come sorted by writer
+    return (data.images[order] * 255 / 16).round().astype(np.uint8), data.target[order]
 
 
 @cache
@@ -60,3 +63,12 @@ def make_model(folder, weights=None, published=None, **settings):
     parameters = {"model": settings, "weights": weights and "given"}
     prepare_model(Task(parameters, 0, "", inputs, {"model": output}, locations=locations))
     return output
+
+
+@cache
+def digit_guard():
+    """Fitted on the first 700 of the model's unseen images."""
+    model, images, labels = digit_model()
+    # The key is fixed, so that tests repeat.
+    with mock.patch("secrets.token_bytes", bytes):
+        return Guard.fit(model, images[:700], labels[:700], eps=0.15, progress=False)

@@ -1,0 +1,142 @@
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from safetensors import safe_open
+from torch.utils.data import DataLoader, TensorDataset
+
+from relgraph import Guard, RelgraphError
+from relgraph.attacks.checked import run_attack
+from relgraph.attacks.gradient import Bim
+from relgraph.detectors.conformal import expected_false_alarms
+from relgraph.guarding.images import labelled_sample
+from tests.stages import digit_guard, digit_model
+
+QUICK = {"attacks": [{"method": "fgsm", "eps": 0.15}], "views": ["blur", "noise"], "progress": False}
+
+
+@pytest.fixture
+def guard():
+    return Guard(digit_guard().contents)
+
+
+@pytest.fixture
+def fresh():
+    """Images that neither the model nor the guard has seen."""
+    return digit_model()[1][700:]
+
+
+def test_it_catches_a_new_attack_and_keeps_its_rate_of_false_alarms(guard, fresh):
+    model, _, labels = digit_model()
+    verdicts = guard.scan(fresh)
+    assert list(verdicts.columns) == ["prediction", "score", "p_value", "flagged"]
+    assert verdicts.prediction.tolist() == model(fresh).argmax(1).tolist()
+    assert verdicts.flagged.equals(verdicts.score > guard.threshold)
+    low, high = expected_false_alarms(len(guard.contents.screen.calibration), len(fresh), 0.05)
+    assert low <= verdicts.flagged.mean() <= high
+    attacked = run_attack(Bim(eps=0.12), model, fresh, labels[700:])
+    assert guard.scan(attacked.images[attacked.success]).flagged.mean() > 0.7
+
+
+def test_the_summary_names_the_threats_and_each_class(guard):
+    threats = guard.summary.threats.set_index("attack")
+    assert {"pgd", "pgd, 8 bits", "cw", "deepfool, 8 bits"} <= set(threats.index)
+    assert threats.eps["pgd"] == 0.15 and threats.auroc["pgd, 8 bits"] > 0.9
+    by_class = guard.summary.false_alarms_by_class
+    assert by_class.label.tolist() == list(range(10))
+    assert np.average(by_class.false_alarms, weights=by_class.n_clean) == pytest.approx(guard.summary.false_alarms)
+    assert "against these attacks only" in str(guard.summary)
+
+
+def test_a_score_does_not_depend_on_the_batch_the_container_or_the_thread(guard, fresh):
+    pixels = (fresh[:40] * 255).round().byte()
+    expected = guard.scan(fresh[:40]).score
+    with ThreadPoolExecutor(4) as pool:
+        singly = pd.concat(pool.map(guard.scan, fresh[:40])).score
+    np.testing.assert_allclose(singly, expected, atol=2e-3)
+    loader = DataLoader(TensorDataset(pixels, pixels), 7)
+    for given in (pixels, pixels.numpy(), pixels.numpy() / 255, pixels * (1 / 255), loader, list(pixels)):
+        np.testing.assert_allclose(guard.scan(given).score, expected, atol=2e-3)
+    assert guard.scan(fresh[:0]).empty
+
+
+def test_saving_keeps_the_scores_and_a_file_gets_its_tensors_verdict(guard, fresh, tmp_path):
+    guard.save(tmp_path / "guard.safetensors")
+    loaded = Guard.load(tmp_path / "guard.safetensors", copy.deepcopy(digit_model()[0]).train())
+    pd.testing.assert_frame_equal(loaded.scan(fresh), guard.scan(fresh), check_exact=True)
+    assert str(loaded.summary) == str(guard.summary)
+    with safe_open(tmp_path / "guard.safetensors", "numpy") as file:
+        assert '"format_version": 1' in file.metadata()["relgraph"]
+    Image.fromarray((fresh[0, 0] * 255).round().byte().numpy()).convert("RGB").save(tmp_path / "0.png")
+    assert torch.equal(loaded.read_image(tmp_path / "0.png"), fresh[0])
+
+
+def test_another_model_is_refused(guard, tmp_path):
+    guard.save(tmp_path / "guard.safetensors")
+    tuned = copy.deepcopy(digit_model()[0])
+    tuned[4].weight *= 1.02
+    for other in (tuned, digit_model(3)[0], torch.nn.Linear(5, 10)):
+        with pytest.raises(RelgraphError, match="another model"):
+            Guard.load(tmp_path / "guard.safetensors", other)
+
+
+def test_a_loader_and_normalisation_and_each_guard_has_its_own_key(tmp_path):
+    model, images, labels = digit_model()
+    raw = copy.deepcopy(model)
+    raw[0].weight *= 0.25
+    loader = DataLoader(TensorDataset(images[:300], labels[:300]), 64)
+    guard = Guard.fit(raw, loader, std=0.25, detector="stability", **QUICK)
+    guard.save(tmp_path / "guard")
+    assert Guard.load(tmp_path / "guard", raw).scan(images).prediction.tolist() == model(images).argmax(1).tolist()
+    assert guard.contents.screen.analyser.key != digit_guard().contents.screen.analyser.key
+
+
+def test_a_loader_sorted_by_class_is_sampled_evenly():
+    loader = DataLoader(TensorDataset(torch.rand(1000, 1, 2, 2), torch.arange(1000) // 250), 50)
+    images, labels = labelled_sample(loader, None, 200, np.random.default_rng(0))
+    assert len(images) == 200 and np.bincount(labels).min() > 35
+
+
+def test_calibrating_resets_the_threshold(guard, fresh):
+    with pytest.raises(RelgraphError, match="at least 99 images, not 98"):
+        guard.calibrate(fresh[:98], fpr=0.01)
+    assert guard.fpr == 0.05
+    guard.calibrate(fresh[:199], fpr=0.2)
+    assert guard.scan(fresh[:199]).flagged.sum() == 39
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x: x.index_fill(0, torch.tensor([3]), torch.nan), "NaN"),
+        (lambda x: x * 255, r"outside \[0, 1\]"),
+        (lambda x: x.permute(0, 2, 3, 1), r"shape \(N, 1, 8, 8\)"),
+        (lambda x: x.long(), "uint8"),
+        (lambda x: "cat.png", "tensor or an array"),
+    ],
+)
+def test_bad_images_get_an_error_and_no_verdict(guard, fresh, spoil, message):
+    with pytest.raises(RelgraphError, match=message):
+        guard.scan(spoil(fresh[:9]))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"fpr": 0.001}, "at least 6660 images"),
+        ({"fpr": 5}, "fpr"),
+        ({"attacks": ["fgsn"]}, "Did you mean 'fgsm'"),
+        ({"attacks": [{"method": "fgsm", "eps": 1e-9}]}, "no attack fooled"),
+        ({"labels": torch.arange(5)}, "300 images and 5 labels"),
+        ({"labels": torch.arange(300) % 11}, "10 outputs"),
+        ({"labels": (digit_model()[2][:300] + 1) % 10}, "near chance"),
+    ],
+)
+def test_what_cannot_be_fitted_is_explained(changes, message):
+    model, images, labels = digit_model()
+    with pytest.raises(RelgraphError, match=message):
+        Guard.fit(model, images[:300], **{"labels": labels[:300]} | QUICK | changes)
