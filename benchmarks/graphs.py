@@ -42,7 +42,12 @@ def compare(model, inputs, depth, keep=None, everything=False, seconds=2.0):
 
 def dense():
     print_header(
-        "batch 256", "zennit, ms", "edges and degree", "all statistics", "matrix products", "topk ÷ all statistics"
+        "batch 256",
+        "zennit, ms",
+        "edges and degree",
+        "all statistics",
+        "matrix products",
+        "topk ÷ all statistics",
     )
     for name, model, inputs in dense_subjects():
         ms = compare(model, inputs, "head", everything=True, seconds=4)
@@ -68,10 +73,20 @@ def whole():
 
 def sweep():
     settings = [(1, 0.01), (256, 0.001), (256, 0.1)]
-    print_header("degree / all statistics", *(f"batch {size}, keep {keep}" for size, keep in settings))
+    print_header(
+        "degree / all statistics", *(f"batch {size}, keep {keep}" for size, keep in settings)
+    )
     for name, model, inputs in dense_subjects():
-        timings = [compare(model, inputs[:size], "head", keep, True, 0.5) for size, keep in settings]
-        print_row(name, *(f"{ms['degree'] / ms['zennit']:.2f}× / {ms['all'] / ms['zennit']:.2f}×" for ms in timings))
+        timings = [
+            compare(model, inputs[:size], "head", keep, True, 0.5) for size, keep in settings
+        ]
+        print_row(
+            name,
+            *(
+                f"{ms['degree'] / ms['zennit']:.2f}× / {ms['all'] / ms['zennit']:.2f}×"
+                for ms in timings
+            ),
+        )
 
 
 def memory():

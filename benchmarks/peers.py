@@ -49,7 +49,7 @@ def dense_topk(model: nn.Sequential, inputs: Tensor, keep: float) -> list[Tensor
 
 
 def matrix_products(model: nn.Sequential, inputs: Tensor) -> Callable[[], object]:
-    """What αβ cannot do without: z⁺ and z⁻ of each layer, and both back through all but the first."""
+    """What αβ needs: z⁺ and z⁻ of each layer, and both back through all but the first."""
     weights = [module.weight.detach() for module in model if isinstance(module, nn.Linear)]
     below = [inputs.new_ones(len(inputs), weight.shape[1]) for weight in weights]
 

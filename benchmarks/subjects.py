@@ -20,7 +20,9 @@ from relgraph.storage.tables import MemoryTable
 def _shuffled_digits():
     pixels, labels = mnist_data()
     order = np.random.default_rng(0).permutation(len(labels))
-    return (pixels[order] / 255).astype(np.float32).reshape(-1, 1, 28, 28), labels[order].astype(np.int64)
+    return (pixels[order] / 255).astype(np.float32).reshape(-1, 1, 28, 28), labels[order].astype(
+        np.int64
+    )
 
 
 def digits():
@@ -32,7 +34,13 @@ def _trained(model, epochs):
     images, labels = _shuffled_digits()
     examples = MemoryTable({"image": images[:3000], "label": labels[:3000]})
     with TemporaryDirectory() as folder, contextlib.redirect_stdout(None):
-        train(model, examples, TrainingSettings(epochs=epochs, learning_rate=2e-3), 0, Path(folder) / "last")
+        train(
+            model,
+            examples,
+            TrainingSettings(epochs=epochs, learning_rate=2e-3),
+            0,
+            Path(folder) / "last",
+        )
     return model.requires_grad_(False)
 
 
@@ -50,4 +58,6 @@ def photos(count, side):
     """Random crops of scikit-learn's two photographs."""
     whole = torch.from_numpy(np.stack(load_sample_images().images)).permute(0, 3, 1, 2) / 255
     corners = torch.randint(427 - side, (count, 2)).tolist()
-    return torch.stack([whole[i % 2, :, y : y + side, x : x + side] for i, (y, x) in enumerate(corners)])
+    return torch.stack(
+        [whole[i % 2, :, y : y + side, x : x + side] for i, (y, x) in enumerate(corners)]
+    )

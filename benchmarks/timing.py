@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable, Mapping
 
 
-def race(rivals: Mapping[str, Callable[[], object]], seconds: float = 2.0) -> dict[str, float]:
+def race(
+    rivals: Mapping[str, Callable[[], object]], seconds: float = 2.0, least_rounds: int = 3
+) -> dict[str, float]:
     """Each rival's median seconds. They take turns, so that a noisy machine slows all alike."""
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for work in rivals.values():
         work()
     deadline, rounds = time.perf_counter() + seconds, 0
-    while rounds < 3 or time.perf_counter() < deadline:
+    while rounds < least_rounds or time.perf_counter() < deadline:
         rounds += 1
         for name, work in rivals.items():
             start = time.perf_counter()

@@ -7,6 +7,7 @@ import yaml
 
 from relgraph.config import Config, parse_config
 from relgraph.errors import InputError
+from relgraph.pipeline.config_files import read_config
 
 ROOT = Path(__file__).parents[1]
 
@@ -66,6 +67,7 @@ def test_a_mistake_gets_its_place_and_a_way_out(changes, place, message):
 
 
 def test_short_forms():
+    assert [parse(name=name).name for name in ("cafe\u0301", "अंक", 2027)] == ["café", "अंक", "2027"]
     experiment = parse(
         dataset="svhn", model="cnn", attacks="cw", detectors=[{"name": "lid", "neighbours": 5}]
     )
@@ -81,10 +83,31 @@ def test_short_forms():
     "path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda path: path.name
 )
 def test_the_shipped_configs_are_valid(path):
-    assert parse_config(yaml.safe_load(path.read_text())).experiments
+    assert parse_config(read_config(path)).experiments
 
 
 def test_the_schema_has_not_drifted():
     """To renew it: python -m relgraph.config > workflow/schemas/config.schema.json"""
     stored = json.loads((ROOT / "workflow/schemas/config.schema.json").read_text())
     assert stored == Config.model_json_schema()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"seed: 1\ndevice: cpu\nseed: 2", "(?s)'seed' is given twice.*line 3"),
+        (b"seed: 010", "base 8"),
+        (b"experiments:\n\t- name: x", "line 2"),
+        ("seed: 1".encode("utf-16"), "not UTF-8"),
+        (b"", "pairs"),
+    ],
+)
+def test_a_file_that_yaml_would_misread_is_refused(tmp_path, content, message):
+    (tmp_path / "config.yaml").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_config(tmp_path / "config.yaml")
+
+
+def test_a_file_from_notepad(tmp_path):
+    (tmp_path / "config.yaml").write_bytes(b"\xef\xbb\xbfseed: 10\r\ndevice: cpu \r\n")
+    assert read_config(tmp_path / "config.yaml") == {"seed": 10, "device": "cpu"}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -22,6 +23,7 @@ from relgraph.attacks.base import Attack
 from relgraph.attacks.external_settings import ExternalSettings
 from relgraph.attacks.harmless import HARMLESS
 from relgraph.attacks.registry import ATTACKS
+from relgraph.data.listing import portable
 from relgraph.data.settings import DatasetName, DatasetSettings
 from relgraph.detectors.base import NEEDS, Detector
 from relgraph.detectors.registry import DETECTORS
@@ -37,7 +39,9 @@ _DEFAULT_ATTACKS = ("fgsm", "pgd", "pgd-l2", "deepfool", "cw")
 
 
 def _is_a_folder_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+-]{0,79}", name):
+    name = portable(name)
+    unmarked = "".join(c for c in name if not unicodedata.category(c).startswith("M"))
+    if not re.fullmatch(r"\w[\w.+-]{0,79}", unmarked):
         raise ValueError(f"{name!r} names a folder: use up to 80 letters, digits and . _ + -")
     return name
 

@@ -261,3 +261,15 @@ def test_a_change_through_a_view_is_noticed():
 
     with pytest.raises(UnsupportedModelError, match="through a view"):
         GraphExtractor(Sneaky(nn.Linear(4, 4), nn.Linear(4, 2)), "all")(torch.rand(1, 4))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 3), (2, 2)])
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2), (3, 2)])
+def test_maps_smaller_than_the_kernel(shape, stride, dilation):
+    conv, image = (
+        nn.Conv2d(3, 4, 3, stride, dilation, dilation).double(),
+        torch.randn(3, *shape).double(),
+    )
+    last, literal = nn.Linear(conv(image).numel(), 2).double(), Literal(2.0)
+    layers = literal.finish(literal.dense(literal.conv(literal.input(image), conv), last))
+    assert_equals_literal(nn.Sequential(conv, nn.Flatten(), last), image, layers, 1.0, 2.0)

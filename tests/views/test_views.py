@@ -25,7 +25,9 @@ def test_a_view_depends_on_the_key_and_the_image_alone(kind):
     assert view.shape == images.shape and 0 <= view.min() <= view.max() <= 1
     assert not torch.allclose(view, images)
     torch.testing.assert_close(draw(images[5:6], kind)[0], view[5])
-    assert torch.equal(draw(images, kind, b"other"), view) != (kind in ("shift", "rotate", "zoom", "noise"))
+    assert torch.equal(draw(images, kind, b"other"), view) != (
+        kind in ("shift", "rotate", "zoom", "noise")
+    )
 
 
 def test_the_filters_are_scipys():
@@ -33,7 +35,9 @@ def test_the_filters_are_scipys():
     blurred = ndimage.gaussian_filter(images, (0, 0, 0.7, 0.7), mode="nearest", radius=2)
     np.testing.assert_allclose(filters.gaussian_blur(images, 0.7), blurred, atol=1e-6)
     shifted = ndimage.shift(images, (0, 0, 2, -1), order=0, mode="nearest")
-    np.testing.assert_allclose(filters.warp(images, torch.tensor([[[1, 0, 1], [0, 1, -2.0]]])), shifted, atol=1e-5)
+    np.testing.assert_allclose(
+        filters.warp(images, torch.tensor([[[1, 0, 1], [0, 1, -2.0]]])), shifted, atol=1e-5
+    )
 
 
 def test_the_comparison_equals_a_literal_one():
@@ -43,7 +47,9 @@ def test_the_comparison_equals_a_literal_one():
     found = compare_views(extractor, images, own, [View(kind="blur"), View(kind="mirror")], b"")
     for image, layer in np.ndindex(3, own.layout.n_measured_layers):
         nodes = range(*own.layout.starts[layer : layer + 2])
-        first, second = ({edge for edge in as_dict(g, image) if edge[0] in nodes} for g in (own, mirrored))
+        first, second = (
+            {edge for edge in as_dict(g, image) if edge[0] in nodes} for g in (own, mirrored)
+        )
         overlap = 2 * len(first & second) / (len(first) + len(second))
         assert found["view_edge_overlap"][image, 1, layer] == pytest.approx(overlap, abs=1e-5)
         a, b = own.degree[image, nodes], mirrored.degree[image, nodes]

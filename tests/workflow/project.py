@@ -13,7 +13,19 @@ import yaml
 from sklearn.datasets import load_digits
 
 ROOT = Path(__file__).parents[2]
-COMPARED_TABLES = ("detection", "detection-by-seed", "differences", "attacks", "false-alarms")
+COMPARED_TABLES = (
+    "detection",
+    "detection-by-seed",
+    "differences",
+    "attacks",
+    "false-alarms",
+    "adaptive",
+)
+
+TAGGED = [
+    *("train_model", "attack_images", "extract_graphs", "record_reference", "compare_views"),
+    *("attack_detector", "fit_gpu_detector"),
+]
 
 NETS = """
 from torch import nn
@@ -32,6 +44,8 @@ class Roughness(relgraph.Detector):
 
     def measure(self, inputs, prepared):
         return (abs(inputs.images[..., 1:] - inputs.images[..., :-1]) ** self.power).mean((1, 2))
+
+    smooth_measure = measure
 """
 CONFIG = {
     "device": "cpu",
@@ -41,8 +55,18 @@ CONFIG = {
             "name": "small",
             "dataset": {"path": "digits.npz"},
             "model": {"factory": "nets.py:build", "train": {"epochs": 6, "learning_rate": 0.01}},
-            "attacks": [{"method": "pgd", "eps": "30/255"}],
-            "detectors": ["wsr2", "rsa", {"method": "plugin:Roughness", "power": 2}],
+            "views": ["shift", "noise"],
+            "attacks": [
+                {"method": "pgd", "eps": "30/255"},
+                {
+                    "method": "adaptive",
+                    "against": "Roughness",
+                    "eps": 0.15,
+                    "steps": 20,
+                    "max_images": 40,
+                },
+            ],
+            "detectors": ["wsr2", "fused", {"method": "plugin:Roughness", "power": 2}],
         }
     ],
 }
@@ -68,7 +92,7 @@ class Project:
             "--configfile",
             "config.yaml",
             "--set-threads",
-            "train_model=1",
+            *(f"{rule}=1" for rule in TAGGED),
             *options,
         ]
 
@@ -87,10 +111,10 @@ class Project:
         return done.stdout
 
     def pending(self, *options, comment=""):
-        """How many jobs of each rule a run would start, without the two that only publish."""
+        """How many jobs of each rule a run would start, without those that only publish."""
         printed = self.run("--dry-run", *options, comment=comment)
         counts = dict(re.findall(r"^([a-z_]+) +(\d+)$", printed, re.MULTILINE))
-        ignored = ("total", "all", "publish_results")
+        ignored = ("total", "all", "publish_results", "draw_report", "pack_guard")
         return Counter({rule: int(n) for rule, n in counts.items() if rule not in ignored})
 
     def tables(self):

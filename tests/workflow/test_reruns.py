@@ -2,9 +2,9 @@
 
 from tests.workflow.project import Project
 
-DETECTORS_ON = {"fit_detector": 2, "fit_gpu_detector": 1, "make_tables": 1}
+DETECTORS_ON = {"fit_detector": 2, "fit_gpu_detector": 1, "attack_detector": 1, "make_tables": 1}
 # Two shards each of clean and attacked images, and one of each harmless change.
-GRAPHS_ON = {"extract_graphs": 6, **DETECTORS_ON}
+GRAPHS_ON = {"extract_graphs": 6, "compare_views": 6, **DETECTORS_ON}
 
 
 def test_nothing_a_comment_threads_memory_and_timestamps_rerun_nothing(project):
@@ -22,7 +22,12 @@ def test_a_new_detector_reruns_its_fits_and_the_tables(project):
 
 def test_a_new_attack_reruns_itself_and_what_depends_on_it(project):
     project.experiment["attacks"].append("deepfool")
-    assert project.pending() == {"attack_images": 2, "extract_graphs": 2, **DETECTORS_ON}
+    assert project.pending() == {
+        "attack_images": 2,
+        "extract_graphs": 2,
+        "compare_views": 2,
+        **DETECTORS_ON,
+    }
 
 
 def test_a_second_experiment_with_another_keep_starts_at_the_graphs(project):
@@ -35,7 +40,7 @@ def test_a_second_experiment_with_another_keep_starts_at_the_graphs(project):
 def test_an_edited_plugin_reruns_only_itself(project):
     with (project.folder / "plugin.py").open("a") as file:
         file.write("VERSION = 2\n")
-    assert project.pending() == {"fit_gpu_detector": 1, "make_tables": 1}
+    assert project.pending() == {"fit_gpu_detector": 1, "attack_detector": 1, "make_tables": 1}
 
 
 def test_an_edit_to_what_the_model_file_imports_retrains(project):
@@ -50,7 +55,7 @@ def test_an_edit_to_what_the_model_file_imports_retrains(project):
 
 def test_a_deleted_shard_is_made_again(project):
     (project.folder / "results/small/graphs/pgd/00001.zip").unlink()
-    assert project.pending() == {"extract_graphs": 1, **DETECTORS_ON}
+    assert project.pending() == {"extract_graphs": 1, "compare_views": 1, **DETECTORS_ON}
 
 
 def test_a_second_folder_restores_from_the_cache(finished, tmp_path):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import torch
 import relgraph
 from relgraph.attacks.store import open_adversarial_set
 from relgraph.models.store import load_model
+from relgraph.views.store import read_key
 from tests.workflow.project import ROOT, Project
 
 
@@ -60,10 +62,10 @@ def test_a_store_holds_what_the_extractor_gives(finished):
 
 def test_an_attack_that_fools_nothing_and_an_undefined_detector_get_notes(project):
     before = project.tables()
-    project.experiment["attacks"].append(
-        {"name": "feeble", "method": "fgsm", "eps": "1e-9", "max_images": 50}
-    )
-    project.experiment["detectors"] = ["wsr2", {"method": "lid", "neighbours": 5000}]
+    feeble = {"name": "feeble", "method": "fgsm", "eps": "1e-9", "max_images": 50}
+    project.experiment["attacks"][1]["against"] = "lid"
+    project.experiment["attacks"].append(feeble)
+    project.experiment["detectors"] = ["wsr2", "stability", {"method": "lid", "neighbours": 5000}]
     project.run()
     detection = pd.read_csv(project.folder / "results/tables/detection.csv")
     detection = detection.set_index(["detector", "fitted_on", "attack"]).sort_index()
@@ -72,13 +74,41 @@ def test_an_attack_that_fools_nothing_and_an_undefined_detector_get_notes(projec
     assert "fooled no test image" in detection.note["wsr2", "all", "feeble"]
     assert "no image of the fit part was fooled" in detection.note["wsr2", "others", "pgd"]
     assert detection.auroc["wsr2", "same", "pgd"] > 0.5
-    assert not (project.folder / "results/small/detectors/rsa").is_symlink()
+    assert not (project.folder / "results/small/detectors/fused").is_symlink()
+
+    assert "undefined" in pd.read_csv(project.folder / "results/tables/adaptive.csv").note[0]
 
     # Going back publishes the old tables again, without any work.
     original = Project(project.folder)
     assert not original.pending()
     original.run()
     assert original.tables() == before
+
+
+def test_the_adaptive_attack_beats_the_unaware_one_on_a_plugin(finished):
+    (row,) = pd.read_csv(finished.folder / "results/tables/adaptive.csv").itertuples()
+    assert (
+        row.n_images > 30
+        and row.unaware_success + 0.2 < row.adaptive_success <= row.adaptive_fooled
+    )
+
+
+def test_the_guard_scores_as_the_benchmark_did_under_a_key_of_its_own(finished):
+    folder = finished.folder / "results/small"
+    model = load_model(folder / "model.safetensors", factory=f"{finished.folder}/nets.py:build")
+    guard = relgraph.Guard.load(folder / "guard.safetensors", model.network)
+    scores = pd.read_csv(folder / "scores.csv").query("detector == 'fused' and fitted_on == 'all'")
+    scores = scores[scores.set == "clean"]
+    images = np.load(finished.folder / "digits.npz")["x"][scores.source_id, None]
+    assert 0.8 < np.corrcoef(guard.scan(images).score, scores.score)[0, 1] < 0.99999
+    assert guard.summary.false_alarms == (scores.p_value <= 0.05).mean()
+
+    screen = guard.contents.screen
+    (key,) = finished.folder.glob("results/store/keys/*/key.safetensors")
+    same_key = replace(screen, analyser=replace(screen.analyser, key=read_key(key)))
+    np.testing.assert_allclose(
+        same_key.score(torch.from_numpy(images).float())[1], scores.score, atol=0.02
+    )
 
 
 def test_a_bad_config_stops_before_any_job(tmp_path):

@@ -5,10 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.workflow.project import ROOT, Project
+from tests.workflow.project import ROOT, TAGGED, Project
 
 CLUSTER = str(ROOT / ".ci" / "slurm-local.sh")
-TAGGED = {"train_model", "attack_images", "extract_graphs", "record_reference", "fit_gpu_detector"}
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("slurmctld", path=f"{os.defpath}:/usr/sbin") or os.geteuid() != 0,
@@ -29,7 +28,6 @@ def test_the_workflow_completes_on_slurm(finished, cluster, tmp_path):
     project.run(
         *("--profile", ROOT / "profiles" / "slurm", "--slurm-no-account", "--retries", "0"),
         *("--slurm-init-seconds-before-status-checks", "2", "--seconds-between-status-checks", "2"),
-        *("--set-threads", *(f"{rule}=1" for rule in TAGGED)),
         prefix=[*cluster, "timeout", "-k", "10", "500"],
     )
     assert project.tables() == finished.tables()
@@ -43,7 +41,7 @@ def test_the_workflow_completes_on_slurm(finished, cluster, tmp_path):
         )
         for record in records.splitlines()
     }
-    assert {rule for rule, asks in requests if asks} == TAGGED
+    assert {rule for rule, asks in requests if asks} == set(TAGGED)
     assert {rule.split("_fit")[0] for rule, asks in requests if not asks} == {
         "prepare_dataset",
         "detectors",

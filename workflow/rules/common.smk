@@ -1,7 +1,7 @@
 from relgraph.pipeline.gpus import gpus_to_request
 from relgraph.pipeline.plan import plan_or_exit
 
-plan = plan_or_exit(config)
+plan = plan_or_exit(config, workflow.configfiles)
 # In the config, not in params: where a user's files lie must not change a job's cache key.
 config["locations"] = plan.jobs.locations
 

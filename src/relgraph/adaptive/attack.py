@@ -10,9 +10,10 @@ from relgraph.adaptive.inputs import SmoothInputs
 from relgraph.attacks.margins import margin, movable, per_image
 from relgraph.detectors.screen import Screen
 
-_MOMENTUM = 0.7
+_MOMENTUM = 0.4
 _FIRST_STEP, _LAST_STEP = 0.3, 0.02  # of ε
 _LARGEST_STEP = 0.1
+_IMPATIENCE = 0.7
 
 
 def evade(
@@ -33,6 +34,7 @@ def evade(
     current, best = images.clone(), images.clone()
     lowest, velocity = np.full(len(images), np.inf), torch.zeros_like(images)
     left = torch.arange(len(images), device=images.device)
+    caution = torch.ones(len(images), device=images.device)
     for step in range(steps + 1):
         tracked = current[left].requires_grad_()
         margins = margin(model(tracked), labels[left])
@@ -50,7 +52,9 @@ def evade(
         gradients = [_surrogate_gradient(screen, current[left], rng) for _ in range(draws)]
         velocity[left] = _MOMENTUM * velocity[left] - _unit(torch.stack(gradients).sum(0))
         to_error, to_quiet = (movable(g, current[left]) for g in (to_error, velocity[left]))
-        direction = _direction(to_error, to_quiet, fooled)
+        # While the model holds out, the detector counts for less and less.
+        caution[left] = torch.where(fooled, 1.0, caution[left] * _IMPATIENCE)
+        direction = _direction(to_error, to_quiet, fooled, caution[left])
         share = _LAST_STEP + (_FIRST_STEP - _LAST_STEP) * (1 + math.cos(math.pi * step / steps)) / 2
         moved = current[left] + share * min(eps, _LARGEST_STEP / _FIRST_STEP) * direction
         current[left] = moved.clamp(images[left] - eps, images[left] + eps).clamp(0, 1)
@@ -64,11 +68,11 @@ def _surrogate_gradient(screen: Screen, images: Tensor, rng: np.random.Generator
     return torch.autograd.grad(score.sum(), tracked)[0].nan_to_num(0, 0, 0)
 
 
-def _direction(to_error: Tensor, to_quiet: Tensor, fooled: Tensor) -> Tensor:
+def _direction(to_error: Tensor, to_quiet: Tensor, fooled: Tensor, caution: Tensor) -> Tensor:
     """Follow the goal that is not met, without the part that would undo the other."""
     fooled = per_image(fooled, to_error)
     goal, other = to_quiet.where(fooled, to_error), _unit(to_error.where(fooled, to_quiet))
-    conflict = (goal * other).flatten(1).sum(1).clamp_max(0)
+    conflict = (goal * other).flatten(1).sum(1).clamp_max(0) * caution
     return (goal - per_image(conflict, goal) * other).sign()
 
 

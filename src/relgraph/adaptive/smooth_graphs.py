@@ -9,7 +9,7 @@ from torch import Tensor
 from relgraph.graphs.activations import layer_activations, node_activations, pool
 from relgraph.graphs.edges import Edges, Factored
 from relgraph.graphs.extractor import GraphExtractor
-from relgraph.graphs.selection import EdgeLists, budgets, groups_of
+from relgraph.graphs.selection import EdgeLists, budgets, groups_of, joined_targets
 from relgraph.graphs.weighted import Layer
 
 # Only edges near the cutoff carry gradient, so twice the kept ones are enough.
@@ -106,11 +106,8 @@ class SmoothGraphs:
             [np.full(x.output.shape[1], x.wiring.targets.shape[1]) for x in layers]
         )
         flat = tensor(np.cumsum(widths) - widths)[row] + column
-        targets = [
-            np.broadcast_to(x.wiring.targets, (x.output.shape[1], x.wiring.targets.shape[1]))
-            for x in layers
-        ]
-        target = tensor(np.concatenate([table.ravel() for table in targets]))[flat]
+        targets, starts = map(tensor, joined_targets(layers))
+        target = targets[starts[row] + column]
         relevance = _gather(group, row, column, flat) * tensor(lists.values > 0)
         cutoff = np.partition(lists.values, room - budget - 1, axis=1)[:, room - budget - 1, None]
         kept = _smooth_step(relevance, relevance.new_tensor(cutoff), tensor(lists.values > cutoff))

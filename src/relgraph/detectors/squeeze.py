@@ -53,7 +53,7 @@ class Squeeze(Detector):
 
     def note(self, fitted: State) -> str:
         bits, window = (np.array(_BITS + _WINDOWS))[fitted["squeezers"]]
-        return f"{bits} bits, {window}×{window} median"
+        return f"{bits}-bit depth, {window}×{window} median"
 
 
 def _squeeze(images: Any, index: int) -> Any:

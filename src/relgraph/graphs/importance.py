@@ -33,42 +33,37 @@ def _measure(
 ) -> None:
     n_nodes = out_degree.shape[1]
     starts, stops = np.empty(n_nodes, np.int64), np.empty(n_nodes, np.int64)
-    far_reaching = np.empty(n_nodes, np.int64)
+    sources, origins = np.empty(n_nodes + 1, np.int64), np.empty(n_nodes, np.int64)
     state, touched = np.zeros(n_nodes * LANES, np.float32), np.zeros(n_nodes, np.bool_)
     position = 0
     for image in range(len(out_degree)):
-        own = result[image]
-        for node in range(n_nodes):
+        own, n_sources, n_origins = result[image], 0, 0
+        for node in range(uint64(n_nodes)):
             starts[node] = position
             position += out_degree[image, node]
+            stops[node], sources[uint64(n_sources)] = position, node
+            n_sources += position > starts[node]
+        for node in sources[:n_sources]:
             # Raw inputs come last among a node's targets, and carry no statistics.
-            stop = position
-            if stop > starts[node] and targets[starts[node]] >= n_nodes:
-                stop = starts[node]
-            while stop > starts[node] and targets[stop - 1] >= n_nodes:
-                stop -= 1
-            stops[node] = stop
-            for edge in range(uint64(starts[node]), uint64(stop)):
-                own[uint64(targets[edge])] = 1
-        n_far = 0
-        for node in range(n_nodes):
-            if _leads_further(targets, starts, stops, node):
-                far_reaching[n_far] = node
-                n_far += 1
-            else:
+            if targets[starts[node]] >= n_nodes:
+                stops[node] = starts[node]
+            while stops[node] > starts[node] and targets[stops[node] - 1] >= n_nodes:
+                stops[node] -= 1
+        for node in sources[:n_sources]:
+            leads_further = False
+            for edge in range(uint64(starts[node]), uint64(stops[node])):
+                target = uint64(targets[edge])
+                own[target] = max(own[target], float32(1))
+                leads_further |= stops[target] > starts[target]
+            if leads_further:
+                origins[n_origins] = node
+                n_origins += 1
+            else:  # its only paths are its own edges
                 for edge in range(uint64(starts[node]), uint64(stops[node])):
                     own[uint64(targets[edge])] += decay[edge]
-        for first in range(0, n_far, LANES):
-            origins = far_reaching[first : min(first + LANES, n_far)]
-            _sweep(origins, starts, stops, targets, decay, state, touched, own)
-
-
-@njit(nogil=True, cache=True, inline="always")
-def _leads_further(targets: np.ndarray, starts: np.ndarray, stops: np.ndarray, node: int) -> bool:
-    for edge in range(uint64(starts[node]), uint64(stops[node])):
-        if stops[uint64(targets[edge])] > starts[uint64(targets[edge])]:
-            return True
-    return False
+        for first in range(0, n_origins, LANES):
+            lanes = origins[first : min(first + LANES, n_origins)]
+            _sweep(lanes, starts, stops, targets, decay, state, touched, own)
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc"})

@@ -12,7 +12,7 @@ from torch import Tensor
 from relgraph.errors import InputError
 from relgraph.graphs.edges import Edges, Factored
 from relgraph.graphs.network import Network
-from relgraph.graphs.selection_kernel import select_edges
+from relgraph.graphs.selection_kernel import N_COLUMNS, select_edges
 from relgraph.graphs.threads import over_images
 from relgraph.graphs.weighted import Layer
 from relgraph.storage.columns import Ragged
@@ -99,10 +99,10 @@ class Selector:
             n_rows, n_columns = edges[0].shape[1:]
             inputs, scales = np.ones((1, n_columns), np.float32), np.ones((1, n_rows), np.float32)
             peaks = np.full(n_rows, np.inf, np.float32)
-        tables = [layer.wiring.targets for layer in layers]
-        tables = [np.indices(table.shape)[1] for table in tables] if as_columns else tables
-        targets = np.concatenate([table.ravel() for table in tables], dtype=np.int32)
-        arguments = _block_table(layers), inputs, weights, scales, peaks, targets, budget, first
+        blocks, (targets, starts) = _block_table(layers), joined_targets(layers)
+        if as_columns:
+            targets, starts = np.arange(blocks[:, N_COLUMNS].max(), dtype=np.int32), 0 * starts
+        arguments = blocks, inputs, weights, scales, peaks, targets, starts, budget, first
         n_images = len(lists[0])
         over_images(
             lambda *rows: select_edges(*arguments, *lists, *rows), n_images, n_images * budget
@@ -118,13 +118,23 @@ class Selector:
 
 
 def _block_table(layers: Sequence[Layer]) -> np.ndarray:
-    table, offsets = [], np.zeros(4, np.int64)
+    table, offsets = [], np.zeros(3, np.int64)
     for layer in layers:
-        targets, n_rows = layer.wiring.targets, layer.output.shape[1]
-        n_columns = targets.shape[1]
-        table.append([n_rows, n_columns, *offsets, n_columns if len(targets) > 1 else 0])
-        offsets += n_rows, n_columns, n_rows * n_columns, targets.size
+        n_rows, n_columns = layer.output.shape[1], layer.wiring.targets.shape[1]
+        table.append([n_rows, n_columns, *offsets])
+        offsets += n_rows, n_columns, n_rows * n_columns
     return np.array(table, np.int64)
+
+
+def joined_targets(layers: Sequence[Layer]) -> tuple[np.ndarray, np.ndarray]:
+    """The layers' tables of targets in a row, and where each source's own starts."""
+    starts, offset = [], 0
+    for layer in layers:
+        table = layer.wiring.targets
+        starts.append(offset + np.arange(layer.output.shape[1]) % len(table) * table.shape[1])
+        offset += table.size
+    tables = [layer.wiring.targets.ravel() for layer in layers]
+    return np.concatenate(tables, dtype=np.int32), np.concatenate(starts)
 
 
 def _finite(values: Tensor) -> np.ndarray:

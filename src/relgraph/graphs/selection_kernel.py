@@ -10,11 +10,12 @@ from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, uint64
 
-from relgraph.graphs.simd import SCAN_WIDTH, passing_bits
+from relgraph.graphs.simd import SCAN_WIDTH, count_bits, passing_bits
 
 # The columns of a block table. Offsets are into the joined arrays of all its layers.
-N_ROWS, N_COLUMNS, FIRST_ROW, FIRST_INPUT, FIRST_WEIGHT, FIRST_TARGET, TARGET_STEP = range(7)
+N_ROWS, N_COLUMNS, FIRST_ROW, FIRST_INPUT, FIRST_WEIGHT = range(5)
 
+_COLUMN = 0xFFFFFFFF
 _BINS = 1024
 _GUESS = 0.7
 _ROOM = 4  # how many candidates are held, in budgets
@@ -50,83 +51,87 @@ def _value_at_rank(values: np.ndarray, count: int, rank: int, scratch: np.ndarra
 
 
 @njit(nogil=True, cache=True)
-def _drop_up_to(cutoff: float, values: np.ndarray, columns: np.ndarray, ends: np.ndarray) -> int:
-    kept, start = uint64(0), uint64(0)
-    for row in range(len(ends)):
-        stop = uint64(ends[row])
-        for i in range(start, stop):
-            value = values[i]
-            values[kept], columns[kept] = value, columns[i]
-            kept += uint64(value > cutoff)
-        start, ends[row] = stop, kept
+def _drop_up_to(cutoff: float, values: np.ndarray, places: np.ndarray, count: int) -> int:
+    kept = uint64(0)
+    for i in range(uint64(count)):
+        value = values[i]
+        values[kept], places[kept] = value, places[i]
+        kept += uint64(value > cutoff)
     return int(np.int64(kept))
 
 
-@njit(nogil=True, cache=True, inline="always")
-def _scan_row(
-    inputs: np.ndarray,
-    at: int,
-    weights: np.ndarray,
-    weight_at: int,
-    width: int,
-    scale: float,
-    threshold: float,
-    values: np.ndarray,
-    columns: np.ndarray,
-    count: int,
-) -> int:
-    if width < SCAN_WIDTH:
-        for column in range(width):
-            value = inputs[uint64(at + column)] * weights[uint64(weight_at + column)] * scale
-            values[uint64(count)], columns[uint64(count)] = value, column
-            count += value > threshold
-        return count
-    for start in range(0, width, SCAN_WIDTH):
-        # The last stretch overlaps the one before, and drops the bits that were seen.
-        first = min(start, width - SCAN_WIDTH)
-        passing = passing_bits(inputs, at + first, weights, weight_at + first, scale, threshold)
-        passing >>= uint64(start - first)
-        while passing:
-            column = start + int(np.int64(trailing_zeros(passing)))
-            passing &= passing - uint64(1)
-            value = inputs[uint64(at + column)] * weights[uint64(weight_at + column)] * scale
-            values[uint64(count)], columns[uint64(count)] = value, column
-            count += 1
-    return count
-
-
 @njit(nogil=True, cache=True)
-def _scan(
-    blocks: np.ndarray,
+def _mark(
+    block: np.ndarray,
+    first: int,
     inputs: np.ndarray,
     weights: np.ndarray,
     scales: np.ndarray,
     peaks: np.ndarray,
-    budget: int,
     threshold: float,
+    space: int,
+    masks: np.ndarray,
+    stretches: np.ndarray,
+) -> tuple[int, int]:
+    """Note a bit for each passing edge, from row `first` until over `space` have passed.
+
+    Gives the next row and the number of bits. Only masks with a bit set are kept.
+    """
+    at, width = block[FIRST_INPUT], block[N_COLUMNS]
+    bits, largest = inputs.view(np.int32), np.int32(0)
+    for i in range(uint64(at), uint64(at + width)):
+        largest = max(largest, np.int32(bits[i] & 0x7FFFFFFF))
+    largest_input = np.int32(largest).view(np.float32)
+    n_masks, n_bits = uint64(0), 0
+    for k in range(first, block[N_ROWS]):
+        if n_bits > space:
+            return k, n_bits
+        row = uint64(block[FIRST_ROW] + k)
+        scale, weight_at = scales[row], block[FIRST_WEIGHT] + k * width
+        if not largest_input * peaks[row] * abs(scale) > threshold:
+            continue
+        for start in range(0, width, SCAN_WIDTH):
+            passing = uint64(0)
+            if width >= SCAN_WIDTH:
+                # The last stretch overlaps the one before, and drops the bits that were seen.
+                begin = min(start, width - SCAN_WIDTH)
+                passing = passing_bits(
+                    inputs, at + begin, weights, weight_at + begin, scale, threshold
+                )
+                passing >>= uint64(start - begin)
+            else:
+                for j in range(uint64(width)):
+                    value = inputs[uint64(at) + j] * weights[uint64(weight_at) + j] * scale
+                    passing |= uint64(value > threshold) << j
+            masks[n_masks], stretches[n_masks] = passing, k << 32 | start
+            n_masks += uint64(passing != 0)
+            n_bits += count_bits(passing)
+    return block[N_ROWS], n_bits
+
+
+@njit(nogil=True, cache=True)
+def _collect(
+    block: np.ndarray,
+    inputs: np.ndarray,
+    weights: np.ndarray,
+    scales: np.ndarray,
+    masks: np.ndarray,
+    stretches: np.ndarray,
     values: np.ndarray,
-    columns: np.ndarray,
-    ends: np.ndarray,
-    scratch: np.ndarray,
-) -> tuple[int, float]:
-    """Collect the edges above the threshold. Give their number, and the threshold as it ended."""
-    count = 0
-    for block in blocks:
-        at, width = block[FIRST_INPUT], block[N_COLUMNS]
-        largest_input = np.abs(inputs[at : at + width]).max()
-        for k in range(block[N_ROWS]):
-            row = block[FIRST_ROW] + k
-            if largest_input * peaks[row] * abs(scales[row]) > threshold:
-                weight_at = block[FIRST_WEIGHT] + k * width
-                count = _scan_row(
-                    inputs, at, weights, weight_at, width, scales[row], threshold,
-                    values, columns, count,
-                )  # fmt: skip
-            ends[row] = count
-            if count > _ROOM * budget:
-                threshold = _value_at_rank(values, count, budget, scratch)
-                count = _drop_up_to(threshold, values, columns, ends[: row + 1])
-    return count, threshold
+    places: np.ndarray,
+) -> None:
+    """Fill `values` and `places` from the marks, without a branch that could be mispredicted."""
+    at, weight_at, width = block[FIRST_INPUT], block[FIRST_WEIGHT], block[N_COLUMNS]
+    first_row, current, passing = block[FIRST_ROW], uint64(0), masks[0]
+    for i in range(uint64(len(values))):
+        place = stretches[current] + np.int64(trailing_zeros(passing))
+        k, column = place >> 32, place & _COLUMN
+        product = inputs[uint64(at + column)] * weights[uint64(weight_at + k * width + column)]
+        values[i], places[i] = product * scales[uint64(first_row + k)], place + (first_row << 32)
+        passing &= passing - uint64(1)
+        is_spent = uint64(passing == 0)
+        passing |= masks[current + uint64(1)] * is_spent
+        current += is_spent
 
 
 @njit(nogil=True, cache=True)
@@ -137,6 +142,7 @@ def select_edges(
     scales: np.ndarray,
     peaks: np.ndarray,
     targets: np.ndarray,
+    target_starts: np.ndarray,
     budget: int,
     first_source: int,
     out_degree: np.ndarray,
@@ -150,11 +156,14 @@ def select_edges(
     """Append to the lists of images `start` to `stop` their at most `budget` strongest edges.
 
     `inputs`, `weights` and `scales` have a row for each image, or one for all. `peaks` bounds the
-    size of each source's weights.
+    size of each source's weights, and `target_starts` finds its row in `targets`.
     """
-    room = _ROOM * budget + blocks[:, N_COLUMNS].max() + 1
-    values, columns = np.empty(room, np.float32), np.empty(room, np.int32)
-    ends, scratch = np.empty(len(peaks), np.int64), np.empty(room, np.int32)
+    limit = _ROOM * budget
+    room = limit + blocks[:, N_COLUMNS].max() + 2
+    values, scratch = np.empty(room, np.float32), np.empty(room, np.int32)
+    # A place is a row in its upper half and a column in its lower.
+    places, stretches = np.empty(room, np.int64), np.empty(room, np.int64)
+    masks = np.empty(room, np.uint64)
     cutoff = float32(0)
     for image in range(start, stop):
         own = (
@@ -163,31 +172,39 @@ def select_edges(
             scales[image % len(scales)],
         )
         for share in (_GUESS, _GUESS / 4, 0.0):
-            guess = float32(share * cutoff)
-            count, reached = _scan(
-                blocks, *own, peaks, budget, guess, values, columns, ends, scratch
-            )
-            if count > budget or reached > guess or guess == 0:
+            guess = threshold = float32(share * cutoff)
+            count = 0
+            for block in blocks:
+                row = 0
+                while row < block[N_ROWS]:
+                    row, found = _mark(
+                        block, row, *own, peaks, threshold, limit - count, masks, stretches
+                    )
+                    _collect(
+                        block, *own, masks, stretches, values[count : count + found], places[count:]
+                    )
+                    count += found
+                    if count > limit:
+                        threshold = _value_at_rank(values, count, budget, scratch)
+                        count = _drop_up_to(threshold, values, places, count)
+            if count > budget or threshold > guess or guess == 0:
                 break
-        cutoff = float32(reached)
+        cutoff = threshold
         if count > budget:
             cutoff = _value_at_rank(values, count, budget, scratch)
-            count = _drop_up_to(cutoff, values, columns, ends)
+            count = _drop_up_to(cutoff, values, places, count)
 
-        filled = n_kept[image]
-        own_degree, own_targets = degree[image], kept_targets[image, filled:]
-        begin = 0
-        for block in blocks:
-            for k in range(block[N_ROWS]):
-                row, table = block[FIRST_ROW] + k, block[FIRST_TARGET] + k * block[TARGET_STEP]
-                for i in range(uint64(begin), uint64(ends[row])):
-                    target = targets[uint64(table + columns[i])]
-                    own_targets[i] = target
-                    own_degree[uint64(target)] -= 1
-                out_degree[image, first_source + row] = ends[row] - begin
-                own_degree[first_source + row] += ends[row] - begin
-                begin = ends[row]
-        own_values = kept_values[image, filled:]
+        own_degree, own_out_degree = degree[image], out_degree[image, first_source:]
+        own_targets, own_values = (
+            kept_targets[image, n_kept[image] :],
+            kept_values[image, n_kept[image] :],
+        )
         for i in range(uint64(count)):
-            own_values[i] = values[i]
+            source = uint64(places[i] >> 32)
+            target = targets[uint64(target_starts[source] + (places[i] & _COLUMN))]
+            own_targets[i], own_values[i] = target, values[i]
+            own_degree[uint64(target)] -= 1
+            own_out_degree[source] += 1
+        for k in range(uint64(len(peaks))):
+            own_degree[uint64(first_source) + k] += own_out_degree[k]
         n_kept[image] += count

@@ -1,4 +1,4 @@
-"""Two vector operations for the numba kernels. LLVM lowers them to whatever the CPU has."""
+"""Vector operations for the numba kernels. LLVM lowers them to whatever the CPU has."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 SCAN_WIDTH = 64
-LANES = 32
+LANES = 64
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
@@ -64,3 +64,10 @@ def raise_lanes(_: Any, state: Any, to: Any, source: Any, factor: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(state, types.int64, types.int64, types.float32), generate
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(
+        args[0]
+    )

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-_LEAST_WORK_PER_THREAD = 20_000  # kept edges; less takes no longer than waking a thread
+_SLICES_PER_THREAD = 6
+_LEAST_WORK = 40_000  # kept edges; less takes no longer than waking a thread
 
 
 @cache
@@ -19,9 +20,18 @@ def _pool(process: int) -> ThreadPoolExecutor:
 def over_images(kernel: Callable[[int, int], object], n_images: int, n_edges: int) -> None:
     """Call `kernel(start, stop)` on slices that together cover the images."""
     threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else 1
-    n_slices = max(1, min(threads, n_images, n_edges // _LEAST_WORK_PER_THREAD))
-    own, *others = itertools.pairwise(n_images * i // n_slices for i in range(n_slices + 1))
-    pending = [_pool(os.getpid()).submit(kernel, *bounds) for bounds in others]
-    kernel(*own)
-    for future in pending:
-        future.result()
+    n_slices = min(_SLICES_PER_THREAD * threads, n_images, n_edges // _LEAST_WORK)
+    if threads == 1 or n_slices < 2:
+        kernel(0, n_images)
+        return
+    # Taken in turn, since torch's idle workers spin for a while and slow whoever shares their core.
+    slices = iter(list(itertools.pairwise(n_images * i // n_slices for i in range(n_slices + 1))))
+
+    def work() -> None:
+        for bounds in slices:
+            kernel(*bounds)
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(threads, n_slices) - 1)]
+    work()
+    for helper in helpers:
+        helper.result()

@@ -1,5 +1,6 @@
 """LRP-αβ through dense and convolutional layers, and the edges that it gives."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -196,34 +197,50 @@ class Convolution(Weighted):
         if self.weight.shape[1] == 1:  # depthwise: a channel's one edge carries all it passes on
             passed = sum(t.scales * self.apply(t.inputs, t.weight, None) for t in terms)
             return self.wiring.arrange(over_positions(passed)[:, :, None])  # type: ignore[arg-type]
-        n_bytes = 4 * (self.weight.numel() + self.weight[0].numel() * relevance[0, 0].numel())
+        rows, columns = self._live_taps
+        weights = [
+            term.weight[:, :, rows, columns].permute(0, 2, 3, 1).flatten(1) for term in terms
+        ]
+        n_bytes = 4 * weights[0].shape[1] * (len(self.weight) + relevance[0, 0].numel())
         size = max(1, _CACHE_BYTES // n_bytes) if relevance.is_cpu else len(relevance)
-        starts = range(0, len(relevance), size)
-        parts = [self._channel_edges(terms, slice(start, start + size)) for start in starts]
-        return self.wiring.arrange(torch.cat(parts))
+        batches = (slice(start, start + size) for start in range(0, len(relevance), size))
+        return self.wiring.arrange(
+            torch.cat([self._channel_edges(terms, weights, b) for b in batches])
+        )
 
-    def _channel_edges(self, terms: list[Term], images: slice) -> Tensor:
+    def _channel_edges(self, terms: list[Term], weights: list[Tensor], images: slice) -> Tensor:
         """The weight times each image's own weight gradient, summed over the kernel's taps."""
         patches: dict[int, Tensor] = {}
         total: Any = None
-        for term in terms:
+        for term, weight in zip(terms, weights, strict=True):
             if id(term.inputs) not in patches:
                 patches[id(term.inputs)] = self._patches(term.inputs[images])
             scales = term.scales[images].flatten(2).unflatten(1, (self._groups, -1))
             gradient = (scales @ patches[id(term.inputs)]).flatten(1, 2)
-            weight = term.weight.permute(0, 2, 3, 1).flatten(1)
-            total = gradient * weight if total is None else total.addcmul_(gradient, weight)
+            total = gradient.mul_(weight) if total is None else total.addcmul_(gradient, weight)
         return total.unflatten(2, (-1, self.weight.shape[1])).sum(2)
+
+    @cached_property
+    def _live_taps(self) -> list[slice]:
+        """For each axis, without the outer taps that on a small map see only padding."""
+        live = []
+        for axis, (stride, padding, dilation, _) in enumerate(zip(*self._geometry, strict=True), 2):
+            lowest = -((self.output.shape[axis] - 1) * stride - padding) / dilation
+            highest = (self.inputs[0].shape[axis] - 1 + padding) // dilation
+            live.append(slice(min(max(0, math.ceil(lowest)), highest), highest + 1))
+        return live
 
     def _patches(self, inputs: Tensor) -> Tensor:
         """(images, groups, positions, taps × channels), with the channels innermost."""
         stride, (top, left), dilation, _ = self._geometry
         windows = functional.pad(inputs.permute(0, 2, 3, 1), (0, 0, left, left, top, top))
-        for axis in (0, 1):
+        for axis, taps in enumerate(self._live_taps):
             reach = dilation[axis] * (self.weight.shape[2 + axis] - 1) + 1
-            windows = windows.unfold(1 + axis, reach, stride[axis])[..., :: dilation[axis]]
+            windows = windows.unfold(1 + axis, reach, stride[axis])[..., :: dilation[axis]][
+                ..., taps
+            ]
         grouped = windows.unflatten(3, (self._groups, -1)).permute(0, 3, 1, 2, 5, 6, 4)
-        return grouped.reshape(len(inputs), self._groups, -1, self.weight[0].numel())
+        return grouped.reshape(len(inputs), self._groups, math.prod(grouped.shape[2:4]), -1)
 
 
 def over_positions(values: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
 """Starting the workflow that comes with the package, in any folder."""
 
+import itertools
 import os
 import sys
 from pathlib import Path
 from typing import NoReturn
+
+from relgraph.pipeline.config_files import read_config
 
 _PACKAGE = Path(__file__).parents[1]
 _OWN_CONFIG = "config.yaml"
@@ -23,6 +26,11 @@ def launch(options: list[str]) -> NoReturn:
     ]
     if Path(_OWN_CONFIG).exists() and not any(o.startswith("--configfile") for o in options):
         options = [f"--configfile={_OWN_CONFIG}", *options]
+    for flag, value in itertools.pairwise(
+        part for option in options for part in option.split("=", 1)
+    ):
+        if flag == "--configfile" and not value.endswith(".json"):
+            read_config(Path(value))  # before Snakemake, whose errors name no line
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(root / "Snakefile"), *options]
     os.execv(sys.executable, command)
 

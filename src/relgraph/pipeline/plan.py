@@ -3,13 +3,14 @@
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from relgraph.config import Config, parse_config
 from relgraph.errors import RelgraphError
 from relgraph.evaluation.names import TABLES
+from relgraph.pipeline.config_files import read_config
 from relgraph.pipeline.experiment import ExperimentPlan
 from relgraph.pipeline.fingerprints import Fingerprints, digest
 from relgraph.pipeline.jobs import RESULTS, Jobs, Needs
@@ -121,8 +122,12 @@ class Plan:
         return math.ceil((_START_UP_MINUTES + seconds / 60) * 2 ** (attempt - 1))
 
 
-def plan_or_exit(given: Mapping[str, Any]) -> Plan:
+def plan_or_exit(given: Mapping[str, Any], files: Iterable[str | Path] = ()) -> Plan:
+    """`given` is the config as Snakemake merged it from `files` and the command line."""
     try:
+        for file in map(Path, files):
+            if file.suffix != ".json":
+                read_config(file)
         return Plan(parse_config(given))
     except RelgraphError as error:
         sys.exit(str(error))

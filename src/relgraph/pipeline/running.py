@@ -3,7 +3,9 @@
 import errno
 import json
 import os
+import resource
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,8 @@ from typing import Any
 from relgraph.errors import RelgraphError
 from relgraph.storage.atomic import remove_partial_files
 from relgraph.storage.task import Task
+
+_RSS_UNITS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 
 def run_job(function: Callable[[Task], None], job: Any) -> None:
@@ -31,7 +35,10 @@ def run_job(function: Callable[[Task], None], job: Any) -> None:
     with logged(job.log[0]):
         for output in task.outputs.values():
             remove_partial_files(output)
+        start = time.perf_counter()
         function(task)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_UNITS_PER_MB
+        print(f"finished in {time.perf_counter() - start:.2f} s, peak memory {peak:.0f} MB")
 
 
 @contextmanager

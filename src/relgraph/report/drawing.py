@@ -82,4 +82,5 @@ def draw_graph(axes: Any, edges: EdgeArrays, layout: Layout, colour: str) -> Non
 
 
 def layer_label(layout: Layout, layer: int) -> str:
-    return "classes" if layer == 0 else layout.names[layer].removeprefix("network.")
+    name = "classes" if layer == 0 else layout.names[layer].removeprefix("network.")
+    return f"module {name}" if name.isdecimal() else name

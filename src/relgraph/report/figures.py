@@ -149,7 +149,7 @@ def degree_shifts(shifts: pd.DataFrame, layout: Layout) -> Figure:
     axes.set_xticks(
         layers, [layer_label(layout, layer) for layer in layers], rotation=25, ha="right"
     )
-    axes.set(ylabel="mean Wasserstein distance of a node's degree", ylim=(0, None))
+    axes.set(ylabel="Wasserstein distance, mean over nodes", ylim=(0, None))
     axes.invert_xaxis()
     if len(shifts):
         figure.legend(loc="outside right center")
