@@ -69,11 +69,12 @@ def scaling(folder):
     from relgraph import open_graphs
 
     store = folder / "20000/results/small/graphs/clean"
+    n_bytes = sum(file.stat().st_size for file in store.iterdir())
     n_edges = sum(
         shard.read("out_degree").sum(dtype=np.int64) for shard in open_graphs(store).table.shards
     )
     print(
-        f"\nGraph store: {sum(f.stat().st_size for f in store.iterdir()) / n_edges:.2f} bytes a kept edge"
+        f"\nGraph store: {n_bytes / n_edges:.2f} bytes a kept edge"
     )
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from relgraph.graphs.store import open_graphs
     from relgraph.guard import Guard
     from relgraph.models.store import load_model
+    from relgraph.settings import Number
 
 __all__ = [
     "Attack",
@@ -21,6 +22,7 @@ __all__ = [
     "Graphs",
     "Guard",
     "Inputs",
+    "Number",
     "RelgraphError",
     "UndefinedDetectorError",
     "load_model",
@@ -35,6 +37,7 @@ _HOMES = {
     "Graphs": "graphs.collection",
     "Guard": "guard",
     "Inputs": "detectors.inputs",
+    "Number": "settings",
     "RelgraphError": "errors",
     "UndefinedDetectorError": "errors",
     "load_model": "models.store",

@@ -1,0 +1,70 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import yaml
+
+from relgraph.config import Config, parse_config
+from tests.stages import digit_model
+from tests.workflow.project import ROOT, Project
+
+PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def write_files(page, folder):
+    """A block that starts with a file's name is that file."""
+    for code in blocks(page, "python"):
+        if name := re.match(r"# (\w+\.py)\n", code):
+            (folder / name[1]).write_text(code)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text() or "```yaml" in p.read_text()], ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_files(page, tmp_path)
+    model, images, labels = digit_model()
+    given = {"model": model, "images": images[:300], "labels": labels[:300], "new_images": images[300:400]}
+    for code in blocks(page, "python"):
+        exec(code, namespace := given | {"__name__": "example"})
+        if "verdicts" in namespace:
+            assert len(namespace["verdicts"]) == 100
+    (tmp_path / "photos").mkdir()
+    torch.save({}, "best.pt"), np.savez("patch.npz"), np.savez("transfer.npz")
+    for text in blocks(page, "yaml"):
+        assert parse_config(yaml.safe_load(text)).experiments
+
+
+def test_the_plugins_of_the_how_to_pages_run(tmp_path):
+    project, pages = Project(tmp_path), [ROOT / "docs/new-attack.md", ROOT / "docs/new-detector.md"]
+    project.config = {"device": "cpu", "experiments": []}
+    for page in pages:
+        write_files(page, tmp_path)
+        project.config["experiments"] += yaml.safe_load(blocks(page, "yaml")[0])["experiments"]
+    project.run()
+    detection = pd.read_csv(tmp_path / "results/tables/detection.csv").groupby(["detector", "attack"])
+    assert (detection.auroc.min()[[("margin", "Speckle"), ("Hubs", "fgsm")]] > 0.6).all()
+
+
+@each_page
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_config_key_is_documented():
+    schema, text = Config.model_json_schema(), "".join(page.read_text() for page in PAGES)
+    keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
+    assert {key for key in keys if not re.search(rf"`{key}\b|\b{key}: ", text)} == set()
