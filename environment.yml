@@ -12,5 +12,4 @@ dependencies:
       - hypothesis
       - networkx
       - pytest
-      - pytest-xdist
       - zennit

@@ -73,9 +73,7 @@ def scaling(folder):
     n_edges = sum(
         shard.read("out_degree").sum(dtype=np.int64) for shard in open_graphs(store).table.shards
     )
-    print(
-        f"\nGraph store: {n_bytes / n_edges:.2f} bytes a kept edge"
-    )
+    print(f"\nGraph store: {n_bytes / n_edges:.2f} bytes a kept edge")
 
 
 def kills(folder, count=20):

@@ -27,12 +27,21 @@ def write_files(page, folder):
             (folder / name[1]).write_text(code)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text() or "```yaml" in p.read_text()], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if "```python" in p.read_text() or "```yaml" in p.read_text()],
+    ids=lambda page: page.name,
+)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files(page, tmp_path)
     model, images, labels = digit_model()
-    given = {"model": model, "images": images[:300], "labels": labels[:300], "new_images": images[300:400]}
+    given = {
+        "model": model,
+        "images": images[:300],
+        "labels": labels[:300],
+        "new_images": images[300:400],
+    }
     for code in blocks(page, "python"):
         exec(code, namespace := given | {"__name__": "example"})
         if "verdicts" in namespace:
@@ -50,7 +59,9 @@ def test_the_plugins_of_the_how_to_pages_run(tmp_path):
         write_files(page, tmp_path)
         project.config["experiments"] += yaml.safe_load(blocks(page, "yaml")[0])["experiments"]
     project.run()
-    detection = pd.read_csv(tmp_path / "results/tables/detection.csv").groupby(["detector", "attack"])
+    detection = pd.read_csv(tmp_path / "results/tables/detection.csv").groupby(
+        ["detector", "attack"]
+    )
     assert (detection.auroc.min()[[("margin", "Speckle"), ("Hubs", "fgsm")]] > 0.6).all()
 
 

@@ -113,6 +113,12 @@ def test_a_loader_and_normalisation_and_each_guard_has_its_own_key(tmp_path):
     assert guard.contents.screen.analyser.key != digit_guard().contents.screen.analyser.key
 
 
+def test_two_classes():
+    model, images, labels = digit_model(2)
+    guard = Guard.fit(model, images[:400], labels[:400], **QUICK)
+    assert guard.summary.threats.auroc.min() > 0.8
+
+
 def test_a_loader_sorted_by_class_is_sampled_evenly():
     loader = DataLoader(TensorDataset(torch.rand(1000, 1, 2, 2), torch.arange(1000) // 250), 50)
     images, labels = labelled_sample(loader, None, 200, np.random.default_rng(0))

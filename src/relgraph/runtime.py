@@ -1,6 +1,5 @@
 """Running a model: on which device, how many images at a time, and reproducibly."""
 
-import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterator
@@ -44,7 +43,8 @@ def for_evaluation(model: nn.Module) -> nn.Module:
 
 
 def _share_weights(module: nn.Module) -> nn.Module:
-    twin = copy.copy(module)
+    twin = object.__new__(type(module))  # not copy.copy, which parametrised modules refuse
+    twin.__dict__.update(module.__dict__)
     children = module._modules.items()
     twin._modules = {
         name: None if child is None else _share_weights(child) for name, child in children

@@ -109,3 +109,9 @@ def test_unusable_folders_are_explained(tmp_path):
     (tmp_path / "one" / "cat" / "loop").symlink_to(".")
     with pytest.raises(InputError, match="link looping"):
         make_dataset(tmp_path, tmp_path / "one")
+
+
+def test_only_raster_formats_are_decoded_whatever_the_name(tmp_path):
+    Image.fromarray(COLOUR).save(tmp_path / "drawing.png", "EPS")
+    with pytest.raises(InputError, match="cannot identify"):
+        file_traits(tmp_path / "drawing.png")

@@ -273,3 +273,26 @@ def test_maps_smaller_than_the_kernel(shape, stride, dilation):
     last, literal = nn.Linear(conv(image).numel(), 2).double(), Literal(2.0)
     layers = literal.finish(literal.dense(literal.conv(literal.input(image), conv), last))
     assert_equals_literal(nn.Sequential(conv, nn.Flatten(), last), image, layers, 1.0, 2.0)
+
+
+def test_a_branch_that_leaves_torch_is_noticed():
+    class Detour(nn.Sequential):
+        def forward(self, x):
+            x = self[0](x)
+            return self[1](x + torch.from_numpy(x.numpy()[:, ::-1].copy()))
+
+    with pytest.raises(UnsupportedModelError, match="`add`"):
+        GraphExtractor(Detour(nn.Linear(4, 4), nn.Linear(4, 2)), "all")(torch.rand(1, 4))
+
+
+def test_parametrised_and_compiled_models_in_training_mode():
+    plain, inputs = nn.Linear(6, 3), torch.rand(2, 6)
+    expected = GraphExtractor(plain, keep=0.3)(inputs).outer_edges
+    for model in (
+        torch.compile(plain),
+        nn.DataParallel(plain),
+        nn.utils.parametrizations.weight_norm(plain),
+    ):
+        np.testing.assert_allclose(
+            GraphExtractor(model, keep=0.3)(inputs).outer_edges, expected, 1e-5
+        )

@@ -19,7 +19,7 @@ def test_kills_change_nothing_and_lose_nothing(finished, tmp_path):
     project.run("--cores", "1")  # and another order of jobs
     assert_kept(project, kept)
     assert project.tables() == finished.tables()
-    assert not list(tmp_path.glob("results/store/**/*.partial"))
+    assert not list(tmp_path.glob("results/store/*/*/.*.zip.*.partial"))
 
 
 def can_mount():

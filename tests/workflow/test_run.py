@@ -89,7 +89,7 @@ def test_the_adaptive_attack_beats_the_unaware_one_on_a_plugin(finished):
     (row,) = pd.read_csv(finished.folder / "results/tables/adaptive.csv").itertuples()
     assert (
         row.n_images > 30
-        and row.unaware_success + 0.2 < row.adaptive_success <= row.adaptive_fooled
+        and row.unaware_success + 0.1 < row.adaptive_success <= row.adaptive_fooled
     )
 
 

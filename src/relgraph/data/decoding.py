@@ -11,6 +11,8 @@ from PIL import ExifTags, Image, ImageOps
 from relgraph.data.source import convert_channels
 from relgraph.errors import InputError
 
+# Pillow goes by content, and for some other formats it would start an outside program.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _GRAY_MODES = {"1", "L", "LA", "La", "I", "F"}
 _TRANSPOSING_ORIENTATIONS = {5, 6, 7, 8}
 
@@ -89,11 +91,11 @@ def brightest_value(path: Path) -> tuple[float, bool]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             yield image
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's decoders fail on damage in any way
         raise InputError(f"cannot read the image {path}: {error}") from error
 
 

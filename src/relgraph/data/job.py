@@ -56,7 +56,7 @@ def _assign_parts(
     held_out = held_out[stratified_order(labels[held_out], rng)][: settings.max_held_out]
     held_out_groups = None if groups is None else groups[held_out]
     parts = split_held_out(labels[held_out], held_out_groups, not len(train), rng)
-    for part in (Part.FIT, Part.CALIBRATION, Part.TEST):
+    for part in list(Part)[Part.FIT if len(train) else Part.REFERENCE :]:
         if part not in parts:
             raise InputError(
                 f"the {len(held_out)} held-out images leave the {part.name.lower()} part empty: "

@@ -8,8 +8,9 @@ from torch import Tensor, as_tensor
 from relgraph.detectors.base import State
 from relgraph.detectors.mahalanobis import class_distances
 from relgraph.detectors.stacking import SUMMARY
+from relgraph.graphs.activations import thinned
 
-_WIDEST_BLOCK = 1280
+_WIDEST_BLOCK = 1280  # bounds a reader's cost on any model
 
 
 def fused_blocks(inputs: Any, prepared: State, with_graphs: bool) -> dict[str, Tensor]:
@@ -29,7 +30,7 @@ def fused_blocks(inputs: Any, prepared: State, with_graphs: bool) -> dict[str, T
             "degree_change": statistic("degree_change"),
         }
     summary += [values.mean(axis) for values in unsteadiness for axis in (1, 2)]
-    blocks = {name: _thinned(block) for name, block in wide.items()}
+    blocks = {name: thinned(block, _WIDEST_BLOCK) for name, block in wide.items()}
     return {
         name: block.float() for name, block in (blocks | {SUMMARY: torch.cat(summary, 1)}).items()
     }
@@ -84,10 +85,3 @@ def _class_distances(inputs: Any, prepared: State) -> Tensor:
         for mask in (is_own, ~is_own)
     )
     return torch.cat([own, own - other], 1)
-
-
-def _thinned(block: Tensor) -> Tensor:
-    """Evenly spaced columns, which bound a reader's cost on any model."""
-    if block.shape[1] <= _WIDEST_BLOCK:
-        return block
-    return block[:, torch.arange(_WIDEST_BLOCK) * block.shape[1] // _WIDEST_BLOCK]

@@ -12,6 +12,14 @@ from relgraph.graphs.weighted import over_positions
 from relgraph.runtime import device_of, exact_float32
 
 MAX_LAYERS = 12
+MAX_WIDTH = 4096  # a covariance grows with its square
+
+
+def thinned(values: Tensor, width: int) -> Tensor:
+    """At most `width` evenly spaced columns."""
+    if values.shape[1] <= width:
+        return values
+    return values[:, torch.arange(width) * values.shape[1] // width]
 
 
 def pool(call: Call, inputs: Tensor) -> Tensor:
@@ -38,7 +46,7 @@ def layer_activations(tape: Tape) -> dict[str, Tensor]:
     """What enters the weighted layers, evenly thinned out, and then the logits."""
     layers = [pooled for pooled in tape.observed.values() if len(pooled) == len(tape.logits)]
     chosen = np.linspace(len(layers) - 1, 0, min(len(layers), MAX_LAYERS - 1)).round().astype(int)
-    kept = [layers[index] for index in chosen[::-1]] + [tape.logits]
+    kept = [thinned(layers[index], MAX_WIDTH) for index in chosen[::-1]] + [tape.logits]
     return {f"layer_{index}": layer.float() for index, layer in enumerate(kept)}
 
 

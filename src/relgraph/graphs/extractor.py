@@ -39,6 +39,10 @@ class GraphExtractor:
     ) -> None:
         if not isinstance(model, nn.Module):
             raise InputError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+        if isinstance(model, torch.jit.ScriptModule):
+            raise UnsupportedModelError(
+                "TorchScript hides its operations: give the plain nn.Module"
+            )
         if depth not in ("head", "all", "auto") and not (type(depth) is int and depth > 0):
             raise InputError(f'depth is "head", "all", "auto" or a number of layers, not {depth!r}')
         if keep is not None and not 0 < keep <= 1:
@@ -120,7 +124,8 @@ class GraphExtractor:
                 for layer in network.layers
                 if not (isinstance(layer, Dense) and layer.is_factored)
             ]
-            per_image = tape.n_bytes // 2 + 8 * max(formed, default=0)
+            n_kept = sum(budgets(network, self.keep_for(network)))
+            per_image = tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
             self._batch_sizes[key] = fitting_batch(per_image, device_of(self.model), 256)
         return self._batch_sizes[key]
 

@@ -168,7 +168,11 @@ class _Recorder(TorchFunctionMode):
         if call is not None:
             value.raw = call.name not in vocabulary.MIXING and all(v.raw for v in call.inputs)
             roots = {source.root or source for source in call.inputs}
-            if call.name in vocabulary.ELEMENTWISE and len(roots) == 1:
+            if (
+                call.name in vocabulary.ELEMENTWISE
+                and len(roots) == 1
+                and not _hides_a_branch(call, tensor)
+            ):
                 root = roots.pop()
                 value.root = root if root.shape == value.shape else None
         self._values[id(tensor)] = weakref.ref(tensor), value
@@ -184,6 +188,12 @@ class _Recorder(TorchFunctionMode):
                 return self._places.get(id(frame.f_locals["self"]), "")
             frame = frame.f_back
         return ""
+
+
+def _hides_a_branch(call: Call, output: Tensor) -> bool:
+    """A "constant" with a row for each image came from the input, by a way that was not seen."""
+    constants = _tensors((call.args, call.kwargs))
+    return any(c.ndim == output.ndim > 1 and len(c) == len(output) > 1 for c in constants)
 
 
 def _is_in_place(function: Any, kwargs: dict[str, Any]) -> bool:

@@ -32,17 +32,17 @@ class _ArrayWriter:
         self._encoded: dict[str, Any] = {}
         self._array: Any = None
         self._pending: list[np.ndarray] = []
-        self._written = 0
+        self._written = self._waiting = 0
 
     def append(self, rows: np.ndarray) -> None:
         self._pending.append(rows)
+        self._waiting += len(rows)
         chunk = max(1, _CHUNK_BYTES // max(1, math.prod(rows.shape[1:]) * rows.itemsize))
-        if (waiting := sum(map(len, self._pending))) >= chunk:
-            self._write(waiting - waiting % chunk, chunk)
+        if self._waiting >= chunk:
+            self._write(self._waiting - self._waiting % chunk, chunk)
 
     def close(self) -> None:
-        waiting = sum(map(len, self._pending))
-        self._write(waiting, chunk=max(1, waiting))
+        self._write(self._waiting, chunk=max(1, self._waiting))
         metadata = json.loads(self._encoded["zarr.json"].to_bytes())
         metadata["shape"][0] = self._written
         self._archive.writestr(f"{self._name}/zarr.json", json.dumps(metadata))
@@ -63,7 +63,7 @@ class _ArrayWriter:
         if count:
             self._array[self._written : self._written + count] = rows[:count]
         self._written += count
-        self._pending = [rows[count:]]
+        self._pending, self._waiting = [rows[count:]], len(rows) - count
         for key in sorted(self._encoded.keys() - {"zarr.json"}):
             self._archive.writestr(f"{self._name}/{key}", self._encoded.pop(key).to_bytes())
 
