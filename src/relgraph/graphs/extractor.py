@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relgraph.errors import InputError, UnsupportedModelError
+from relgraph.errors import InputError, UnsupportedModelError, unknown
 from relgraph.graphs import vocabulary
 from relgraph.graphs.activations import layer_activations, node_activations, pool
 from relgraph.graphs.collection import Graphs
+from relgraph.graphs.gradients import Derivatives, GradientPropagation
 from relgraph.graphs.network import Depth, Network
 from relgraph.graphs.propagation import Propagation, WeightCache
 from relgraph.graphs.selection import EdgeLists, Selector, budgets
@@ -23,6 +24,7 @@ from relgraph.storage.tables import MemoryTable
 
 HEAD_KEEP = 0.01
 CHANNEL_KEEP = 0.1
+RULES = ("alpha-beta", "gradient", "guided")
 
 
 class GraphExtractor:
@@ -30,12 +32,18 @@ class GraphExtractor:
 
     `depth` is "head" (the dense layers that end the model), a number of weighted layers, "all",
     or "auto" (as deep as the model allows). `keep` is the share of edges kept: by default 0.01 in
-    the head, and 0.1 in a graph that goes past it. The model is never changed, and one extractor
-    serves any number of threads.
+    the head, and 0.1 in a graph that goes past it. `rule` may replace αβ with "gradient" (× input)
+    or "guided" (backpropagation). The model is never changed, and one extractor serves any number
+    of threads.
     """
 
     def __init__(
-        self, model: nn.Module, depth: Depth = "head", keep: float | None = None, alpha: float = 2.0
+        self,
+        model: nn.Module,
+        depth: Depth = "head",
+        keep: float | None = None,
+        alpha: float = 2.0,
+        rule: str = "alpha-beta",
     ) -> None:
         if not isinstance(model, nn.Module):
             raise InputError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
@@ -49,7 +57,9 @@ class GraphExtractor:
             raise InputError(f"keep is a share of the edges, above 0 and at most 1, not {keep!r}")
         if not 1 <= alpha < math.inf:
             raise InputError(f"alpha must be at least 1, since β = α − 1, not {alpha!r}")
-        self.model, self.depth, self.keep, self.alpha = model, depth, keep, alpha
+        if rule not in RULES:
+            raise InputError(unknown("rule", rule, RULES))
+        self.model, self.depth, self.keep, self.alpha, self.rule = model, depth, keep, alpha, rule
         self._weights, self.selector = WeightCache(), Selector()
         self._batch_sizes: dict[tuple[Any, ...], int] = {}
 
@@ -94,15 +104,28 @@ class GraphExtractor:
         self, images: Tensor | np.ndarray, observer: Observer | None = None
     ) -> tuple[Tape, Network]:
         saves = {"linear"} if self.depth == "head" else vocabulary.READ_THEIR_INPUTS
-        tape = record(for_evaluation(self.model), self._as_batch(images), saves, observer)
+        model, batch = for_evaluation(self.model), self._as_batch(images)
+        if self.rule == "alpha-beta":
+            tape = record(model, batch, saves, observer)
+        else:
+            with torch.enable_grad():
+                tracked, derivatives = (
+                    batch.requires_grad_().clone(),
+                    Derivatives(self.rule == "guided"),
+                )
+                tape = record(model, tracked, saves, observer, derivatives)
         return tape, Network(tape.output, self.depth)
 
-    def propagate(self, tape: Tape, network: Network, to_ends: bool = False) -> Propagation:
+    def propagate(
+        self, tape: Tape, network: Network, to_ends: bool = False
+    ) -> Propagation | GradientPropagation:
+        if self.rule != "alpha-beta":
+            return GradientPropagation(network, tape.logits, tape.watcher, self._weights, to_ends)
         return Propagation(network, tape.logits, self.alpha, self._weights, to_ends)
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"depth": self.depth, "keep": self.keep, "alpha": self.alpha}
+        return {"depth": self.depth, "keep": self.keep, "alpha": self.alpha, "rule": self.rule}
 
     def keep_for(self, network: Network) -> float:
         return self.keep or (HEAD_KEEP if network.is_head else CHANNEL_KEEP)
@@ -155,4 +178,4 @@ def _side_products(tape: Tape, network: Network, activations: bool) -> dict[str,
     if activations:
         products["node_activations"] = node_activations(tape, network)
         products |= layer_activations(tape)
-    return {name: tensor.cpu().numpy() for name, tensor in products.items()}
+    return {name: tensor.detach().cpu().numpy() for name, tensor in products.items()}

@@ -17,6 +17,8 @@ class GraphSettings(Settings):
     """The share of edges kept: by default 0.01 in the head, and 0.1 in deeper graphs."""
     alpha: Annotated[Number, Field(ge=1)] = 2.0
     """LRP's α. β is α − 1."""
+    rule: Literal["alpha-beta", "gradient", "guided"] = "alpha-beta"
+    """What scores the edges: LRP-αβ, gradient × input, or guided backpropagation."""
 
     @field_validator("depth", mode="before")
     @classmethod

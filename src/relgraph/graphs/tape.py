@@ -3,8 +3,8 @@
 import sys
 import weakref
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -71,17 +71,29 @@ class Tape:
     output: Value
     n_bytes: int
     """Of all the tensors that the model made."""
-    observed: dict[Value, Any] = field(default_factory=dict)
+    observed: dict[Value, Any]
+    watcher: Any
 
 
 Observer = Callable[[Call, Tensor], Any]
 
 
+class Watcher(Protocol):
+    def watch(self, value: Value, tensor: Tensor) -> None: ...
+
+
 def record(
-    model: nn.Module, inputs: Tensor, saves: Collection[str], observer: Observer | None = None
+    model: nn.Module,
+    inputs: Tensor,
+    saves: Collection[str],
+    observer: Observer | None = None,
+    watcher: Watcher | None = None,
 ) -> Tape:
-    """Run the model. Calls named in `saves` keep their inputs; `observer` sees weighted ones."""
-    with _Recorder(model, inputs, saves, observer) as recorder:
+    """Run the model. Calls named in `saves` keep their inputs.
+
+    `observer` sees each weighted call with its input, and `watcher` every value as it is made.
+    """
+    with _Recorder(model, inputs, saves, observer, watcher) as recorder:
         logits = model(inputs)
     check_logits(logits, len(inputs))
     if (output := recorder.value_of(logits)) is None:
@@ -89,7 +101,7 @@ def record(
             "the logits cannot be traced to the input. TorchScript modules and detours through "
             "numpy hide their operations: give the plain nn.Module"
         )
-    return Tape(logits, output, recorder.n_bytes, recorder.observed)
+    return Tape(logits, output, recorder.n_bytes, recorder.observed, watcher)
 
 
 def operation_name(function: Any) -> str:
@@ -101,10 +113,15 @@ def operation_name(function: Any) -> str:
 
 class _Recorder(TorchFunctionMode):
     def __init__(
-        self, model: nn.Module, inputs: Tensor, saves: Collection[str], observer: Observer | None
+        self,
+        model: nn.Module,
+        inputs: Tensor,
+        saves: Collection[str],
+        observer: Observer | None,
+        watcher: Watcher | None,
     ) -> None:
         super().__init__()
-        self._saves, self._observer = saves, observer
+        self._saves, self._observer, self._watcher = saves, observer, watcher
         self._places = {id(module): name for name, module in model.named_modules()}
         # Weak, so that the model's temporaries are freed as usual.
         self._values: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
@@ -177,6 +194,8 @@ class _Recorder(TorchFunctionMode):
                 value.root = root if root.shape == value.shape else None
         self._values[id(tensor)] = weakref.ref(tensor), value
         self._count += 1
+        if self._watcher is not None:
+            self._watcher.watch(value, tensor)
         self.n_bytes += tensor.nbytes if tensor._base is None else 0
         return value
 

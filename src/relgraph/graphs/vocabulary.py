@@ -11,10 +11,13 @@ MIXING = WEIGHTED | {
 
 SUMS = {"add", "sub", "rsub"}
 GATES = {"sigmoid", "hardsigmoid"}
-ELEMENTWISE = SUMS | GATES | {
+ACTIVATIONS = GATES | {
     *("relu", "relu6", "leaky_relu", "prelu", "elu", "selu", "celu", "gelu", "silu", "mish"),
     *("hardswish", "hardtanh", "tanh", "softplus", "softsign", "log_sigmoid", "threshold"),
-    *("hardshrink", "softshrink", "tanhshrink", "clamp", "clamp_min", "clamp_max", "clip"),
+    *("hardshrink", "softshrink", "tanhshrink"),
+}
+ELEMENTWISE = SUMS | ACTIVATIONS | {
+    *("clamp", "clamp_min", "clamp_max", "clip"),
     *("mul", "div", "rdiv", "neg", "abs", "exp", "log", "log1p", "erf", "pow", "sqrt", "square"),
     *("clone", "contiguous", "detach", "data", "to", "float", "double", "type_as"),
 }  # fmt: skip
