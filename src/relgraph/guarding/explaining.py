@@ -68,10 +68,9 @@ def _node_name(graphs: Graphs, node: int) -> str:
 
 def _draw_heatmap(axes: Any, extractor: GraphExtractor, image: Tensor) -> None:
     axes.set(xticks=[], yticks=[], frame_on=False)
+    whole = GraphExtractor(extractor.model, "all", alpha=extractor.alpha, rule=extractor.rule)
     try:
-        relevance = GraphExtractor(
-            extractor.model, **extractor.settings | {"depth": "all"}
-        ).input_relevance(image[None])[0]
+        relevance = whole.input_relevance(image[None])[0]
     except UnsupportedModelError:
         axes.text(
             0.5, 0.5, "no heatmap: relevance has\nno rule for part of this model", ha="center"

@@ -216,16 +216,10 @@ class ExperimentPlan:
         )
         self.files["reference"] = [reference.file("activations.zip")]
 
-    def set_inputs(self, needs: set[str]) -> Files:
+    def _set_inputs(self, needs: set[str]) -> Files:
         """The files that describe the sets of inputs to a detector with these needs."""
-        kinds = (
-            "dataset",
-            "model",
-            "images",
-            "graphs",
-            "activations",
-            *needs & {"reference", "views"},
-        )
+        kinds = {"dataset", "model", "images", "graphs", "activations"}
+        kinds |= needs & {"reference", "views"}
         return {name: paths for name, paths in self.files.items() if name.split("/")[0] in kinds}
 
     def _plan_detector(self, entry: DetectorEntry) -> None:
@@ -236,9 +230,7 @@ class ExperimentPlan:
         if "views" in needs:
             self._plan_views()
         n_fits = 2 * len(self.attacks) + 1 if detector.learns_from_attacks else 1
-        estimate: Needs = self._estimates.detector(
-            sum(self._sizes.values()), n_fits, "model" in needs
-        )
+        estimate = self._estimates.detector(sum(self._sizes.values()), n_fits, "model" in needs)
         fitted = self._add(
             "gpu-detectors" if "gpu" in needs else "detectors",
             f"fitting {entry.name}",
@@ -249,7 +241,7 @@ class ExperimentPlan:
                 "attacks": sorted(self.attacks),
                 "changes": self.changes,
             },
-            inputs=self.set_inputs(needs),
+            inputs=self._set_inputs(needs),
             needs=estimate,
         )
         self.files[f"detectors/{entry.name}"] = [fitted.file("detector.safetensors")]
