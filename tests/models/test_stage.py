@@ -6,7 +6,7 @@ import torch
 from relgraph import GraphExtractor
 from relgraph.errors import InputError
 from relgraph.models import training
-from relgraph.models.classes import output_indices
+from relgraph.models.classes import output_indices, refuse_chance_accuracy
 from relgraph.models.header import with_model_labels
 from relgraph.models.networks import mlp
 from relgraph.models.settings import ModelSettings
@@ -158,3 +158,19 @@ def test_classes_are_matched_to_outputs():
         output_indices(settings, ["cat", "dog"], 1000)
     with pytest.raises(InputError, match="Did you mean 'dogs'"):
         output_indices(ModelSettings(timm="x", classes={"cat": 1, "dogs": 2}), ["cat", "dog"], 1000)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "near", "far"), [(2, 0.55, 0.65), (6, 0.3, 0.4), (500, 0.01, 0.05)]
+)
+def test_what_counts_as_near_chance(n_classes, near, far):
+    labels = np.arange(3000) % n_classes
+
+    def check(accuracy):
+        refuse_chance_accuracy(
+            labels, np.where(np.arange(3000) < 3000 * accuracy, labels, -1), False
+        )
+
+    check(far)
+    with pytest.raises(InputError, match="near chance"):
+        check(near)

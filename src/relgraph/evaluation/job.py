@@ -35,15 +35,17 @@ def make_tables(task: Task) -> None:
         write_text(folder / f"{name}.md", to_markdown(table))
     for number, run in enumerate(runs):
         write_text(folder / f"scores-{number}.csv", to_csv(summaries.scores(run)))
-    write_text(folder / "summary.md", summary(detection))
+    write_text(folder / "summary.md", summary(detection, tables["attacks"]))
     write_json(task.outputs["index"], INDEX.header(task.provenance))
 
 
-def summary(detection: pd.DataFrame) -> str:
+def summary(detection: pd.DataFrame, attacks: pd.DataFrame) -> str:
     """AUROC by detector and attack, for each experiment and way of fitting."""
     titles = {"same": "fitted on the tested attack", "all": "fitted once on all attacks"}
     blocks = []
     for experiment, rows in detection.groupby("experiment", sort=False):
+        accuracy = attacks.loc[attacks["experiment"] == experiment, "model_accuracy"].mean()
+        blocks.append(f"{experiment}: the model is {accuracy:.1%} accurate on clean images\n")
         for fitted_on, title in titles.items():
             shown = rows[rows["fitted_on"].isin([fitted_on, "clean"])]
             if fitted_on == "same":

@@ -126,7 +126,7 @@ class Network:
 def _layer_name(layer: Layer) -> str:
     if isinstance(layer, Weighted):
         return layer.operation.place or layer.operation.name
-    return f"{layer.call.place}+"
+    return f"{layer.call.place}.sum".lstrip(".")
 
 
 def _describe(value: Value, detail: str) -> str:

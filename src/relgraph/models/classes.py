@@ -1,6 +1,5 @@
 """Matching a dataset's classes to a network's outputs, and noticing when that went wrong."""
 
-import math
 import re
 
 import numpy as np
@@ -42,8 +41,9 @@ def refuse_chance_accuracy(labels: np.ndarray, predictions: np.ndarray, trained:
     present, counts = np.unique(labels, return_counts=True)
     hits = np.bincount(labels, weights=predictions == labels)[present]
     balanced, chance = float(np.mean(hits / counts)), 1 / len(present)
-    noise = 2 * math.sqrt(chance * (1 - chance) / len(labels))
-    if len(present) > 1 and balanced < chance + max(min(chance, 0.1), min(noise, 0.25), 0.01):
+    # A fifth of the way from chance to perfect; with many classes, thrice chance is far from it.
+    lead = max(min(0.2 * (1 - chance), 2 * chance), 0.01)
+    if len(present) > 1 and balanced < chance + lead:
         raise InputError(
             f"clean accuracy is {balanced:.1%} over {len(present)} classes, which is near chance. "
             "The likely causes are normalisation (the model's `mean`, `std` and `resize`; images "

@@ -26,7 +26,10 @@ def load_model(
     given = header["parameters"]["model"]
     if given.get("factory") is not None:
         if factory is None:
-            raise InputError(f"{path} was built by the factory {given['factory']}: give it again")
+            raise InputError(
+                f"{path} was built by the factory {given['factory']}: "
+                "give it again, as `factory` or --factory"
+            )
         given["factory"] = factory
     # The user's weights file may be gone; that there was one decides how the network is built.
     settings = ModelSettings(**given, weights=path if header["parameters"]["weights"] else None)

@@ -14,7 +14,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
 from relgraph.storage.atomic import atomic_path
-from relgraph.storage.columns import Ragged
+from relgraph.storage.columns import Ragged, concatenate
 from relgraph.storage.header import Format
 
 _CHUNK_BYTES = 4 << 20
@@ -48,7 +48,7 @@ class _ArrayWriter:
         self._archive.writestr(f"{self._name}/zarr.json", json.dumps(metadata))
 
     def _write(self, count: int, chunk: int) -> None:
-        rows = np.concatenate(self._pending)
+        rows = concatenate(self._pending)
         if self._array is None:
             self._array = zarr.create_array(
                 MemoryStore(self._encoded),
@@ -63,7 +63,7 @@ class _ArrayWriter:
         if count:
             self._array[self._written : self._written + count] = rows[:count]
         self._written += count
-        self._pending, self._waiting = [rows[count:]], len(rows) - count
+        self._pending, self._waiting = [rows[count:].copy()], len(rows) - count
         for key in sorted(self._encoded.keys() - {"zarr.json"}):
             self._archive.writestr(f"{self._name}/{key}", self._encoded.pop(key).to_bytes())
 
