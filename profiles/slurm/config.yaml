@@ -23,6 +23,7 @@ set-resources:
   record_reference: *gpu
   compare_views: *gpu
   attack_detector: *gpu
+  silence_nodes: *gpu
   fit_gpu_detector: *gpu
 
 set-threads:
@@ -32,6 +33,7 @@ set-threads:
   record_reference: 4
   compare_views: 4
   attack_detector: 4
+  silence_nodes: 4
 
 # Most detectors fit in seconds, so four share a submission.
 groups:

@@ -24,6 +24,7 @@ from relgraph.guarding.fitting import default_attacks, fit_screen
 from relgraph.guarding.images import image_batches, labelled_sample
 from relgraph.guarding.store import Contents, load_guard, make_probes, save_guard, wrap
 from relgraph.guarding.summary import Summary
+from relgraph.models.networks import Classifier
 from relgraph.models.settings import Preprocessing
 from relgraph.settings import Count, Index, Positive, Share
 from relgraph.views.settings import DEFAULT_VIEWS
@@ -92,6 +93,8 @@ class Guard:
         ]
         if any(entry.path or entry.is_adaptive for entry in check_names(entries)):
             raise InputError("adaptive attacks and sets made elsewhere need the pipeline")
+        if isinstance(model, Classifier) and (options.mean or options.std or options.resize):
+            raise InputError("the pipeline's model has its `mean`, `std` and `resize` inside")
         model = wrap(model, mean=options.mean, std=options.std, resize=options.resize)
         extractor = GraphExtractor(model, **options.graph.model_dump())
         kind = Fused if options.detector == "fused" else Stability

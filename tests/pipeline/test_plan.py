@@ -29,6 +29,7 @@ STAGES = [
     "evaluation",
     "report",
     "guarding",
+    "studies",
     "pipeline",
 ]
 FROM_DETECTORS = {"detectors": 2, "tables": 1}

@@ -1,5 +1,6 @@
 from relgraph.pipeline.gpus import gpus_to_request
 from relgraph.pipeline.plan import plan_or_exit
+from relgraph.pipeline.studies import STUDIES
 
 plan = plan_or_exit(config, workflow.configfiles)
 # In the config, not in params: where a user's files lie must not change a job's cache key.

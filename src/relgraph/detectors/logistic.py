@@ -15,13 +15,14 @@ _FOLDS = 4
 
 def fit_logistic(examples: Examples) -> dict[str, np.ndarray]:
     features, columns, mean, scale = _standardise(examples.features)
-    weights, bias = np.zeros(len(columns)), 0.0
+    weights, bias, quality = np.zeros(len(columns)), 0.0, np.nan
     if len(columns):
-        model = _tune(features, examples.adversarial, examples.folds(_FOLDS) == 0)
+        model, quality = _tune(features, examples.adversarial, examples.folds(_FOLDS) == 0)
         _fit(model, features, examples.adversarial)
         weights = model.coef_[0] / scale
         bias = model.intercept_[0] - weights @ mean
-    return {"columns": columns, "weights": weights.astype(np.float64), "bias": np.array(bias)}
+    fitted = {"columns": columns, "weights": weights.astype(np.float64), "bias": np.array(bias)}
+    return fitted | {"validation": np.array(quality)}
 
 
 def logistic_score(features: Any, fitted: dict[str, np.ndarray]) -> np.ndarray:
@@ -47,13 +48,13 @@ def _standardise(features: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray
     return features, columns, np.zeros(len(columns)), scale
 
 
-def _tune(features: Any, adversarial: np.ndarray, held_back: np.ndarray) -> Any:
+def _tune(features: Any, adversarial: np.ndarray, held_back: np.ndarray) -> tuple[Any, float]:
     """Weaken the penalty, from warm starts, until AUROC on the held-back fold falls twice."""
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression(C=_UNTUNED, class_weight="balanced", max_iter=200, warm_start=True)
     if any(len(np.unique(adversarial[rows])) < 2 for rows in (held_back, ~held_back)):
-        return model
+        return model, np.nan
     training, validation, truth = features[~held_back], features[held_back], adversarial[held_back]
     best: Any = None
     for index, inverse_penalty in enumerate(_INVERSE_PENALTIES):
@@ -65,7 +66,7 @@ def _tune(features: Any, adversarial: np.ndarray, held_back: np.ndarray) -> Any:
         elif index >= best[1] + 2:
             break
     model.coef_, model.intercept_ = best[2:]
-    return model.set_params(C=_INVERSE_PENALTIES[best[1]])
+    return model.set_params(C=_INVERSE_PENALTIES[best[1]]), best[0]
 
 
 def _fit(model: Any, features: Any, adversarial: np.ndarray) -> None:

@@ -300,3 +300,14 @@ class ExperimentPlan:
             inputs=inputs | {"graphs": self.files["graphs/clean"]},
             needs=self._estimates.passes(10),
         ).file("guard.safetensors")
+
+    def plan_ablation(self) -> Path:
+        sets = {"attacks": sorted(self.attacks), "changes": {}, "graph": self._graph_settings()}
+        return self._add(
+            "ablations",
+            "silencing nodes",
+            code=["relgraph.studies.ablation:silence_nodes"],
+            parameters=sets,
+            inputs=self._set_inputs(set()) | {"detector": self.files["detectors/wsr2"]},
+            needs=self._estimates.graphs(3 * sum(self._sizes.values())),
+        ).file("rows.json")

@@ -1,19 +1,22 @@
 """A whole run, in the terms that the workflow's rules ask for."""
 
+import contextlib
 import json
 import math
 import sys
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from relgraph.config import Config, parse_config
-from relgraph.errors import RelgraphError
+from relgraph.errors import InputError, RelgraphError
 from relgraph.evaluation.names import TABLES
 from relgraph.pipeline.config_files import read_config
 from relgraph.pipeline.experiment import ExperimentPlan
 from relgraph.pipeline.fingerprints import Fingerprints, digest
-from relgraph.pipeline.jobs import RESULTS, Jobs, Needs
+from relgraph.pipeline.jobs import RESULTS, Artifact, Jobs, Needs
+from relgraph.pipeline.studies import STUDIES, plan_study
 
 _FINGERPRINTS = Path(".snakemake/relgraph-fingerprints.json")
 _PAGE = Path(__file__).parents[1] / "report" / "page.html"
@@ -50,6 +53,7 @@ class Plan:
             inputs=files | {"tables": [self.tables.file("index.json")]},
             needs=self.tables.needs,
         )
+        self._study = cache(lambda study: plan_study(self.jobs, config, study))
         self.jobs.fingerprints.save()
 
     @property
@@ -94,13 +98,25 @@ class Plan:
         """Exists only while the published results are this run's."""
         return str(RESULTS / "tables" / f".published-{digest([self.stored, self.links])}")
 
+    def study_files(self, wildcards: Any) -> dict[str, str]:
+        study = self._study(wildcards.study)
+        return {"table": str(study.file("table.csv")), "figure": str(study.file("figure.pdf"))}
+
+    def _find(self, wildcards: Any) -> tuple[Artifact, int]:
+        # On a cluster, a study's job is asked for by its digest alone.
+        for study in STUDIES:
+            if wildcards.digest not in self.jobs.artifacts:
+                with contextlib.suppress(InputError):
+                    self._study(study)
+        return self.jobs.find(wildcards)
+
     def inputs(self, wildcards: Any) -> list[str]:
-        artifact, shard = self.jobs.find(wildcards)
+        artifact, shard = self._find(wildcards)
         return list(dict.fromkeys(str(p) for ps in artifact.inputs_of(shard).values() for p in ps))
 
     def task(self, wildcards: Any) -> str:
         """Tells jobs apart in Snakemake's cache, which ignores wildcards and file names."""
-        artifact, shard = self.jobs.find(wildcards)
+        artifact, shard = self._find(wildcards)
         task = {
             "parameters": artifact.parameters,
             "seed": artifact.seed,
@@ -115,10 +131,10 @@ class Plan:
         return self.jobs.artifacts[key].label
 
     def memory(self, wildcards: Any, attempt: int) -> int:
-        return math.ceil(self.jobs.find(wildcards)[0].needs.megabytes * 2 ** (attempt - 1))
+        return math.ceil(self._find(wildcards)[0].needs.megabytes * 2 ** (attempt - 1))
 
     def minutes(self, wildcards: Any, threads: int, attempt: int) -> int:
-        seconds = self.jobs.find(wildcards)[0].needs.seconds / max(threads, 1)
+        seconds = self._find(wildcards)[0].needs.seconds / max(threads, 1)
         return math.ceil((_START_UP_MINUTES + seconds / 60) * 2 ** (attempt - 1))
 
 

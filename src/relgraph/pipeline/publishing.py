@@ -9,6 +9,12 @@ from relgraph.errors import InputError
 from relgraph.storage.atomic import atomic_path, write_json
 
 
+def copy_files(copies: Mapping[str, str]) -> None:
+    for name, source in copies.items():
+        with atomic_path(name) as partial:
+            partial.write_bytes(Path(source).read_bytes())
+
+
 def publish(copies: Mapping[str, str], links: Mapping[str, str], marker: Path) -> None:
     """The marker lists the links, so that the next run can take back those it no longer has."""
     for name in links:
@@ -19,9 +25,7 @@ def publish(copies: Mapping[str, str], links: Mapping[str, str], marker: Path) -
             if link.is_symlink():
                 link.unlink()
         previous.unlink()
-    for name, source in copies.items():
-        with atomic_path(name) as partial:
-            partial.write_bytes(Path(source).read_bytes())
+    copy_files(copies)
     for name, target in links.items():
         link = Path(name)
         link.parent.mkdir(parents=True, exist_ok=True)

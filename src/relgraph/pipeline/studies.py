@@ -1,0 +1,63 @@
+"""The artifacts of the studies, which are planned only when one is asked for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from relgraph.config import Config, DetectorEntry, Experiment
+from relgraph.errors import InputError
+from relgraph.pipeline.experiment import ExperimentPlan
+from relgraph.pipeline.jobs import Artifact, Files, Jobs, Needs
+
+STUDIES = ("rules", "activations", "ablation", "keep")
+_RULES = ("alpha-beta", "gradient", "guided")
+_ACTIVATIONS = ("relu", "gelu", "tanh")
+_KEEPS = (0.001, 0.003, 0.01, 0.03, 0.1)
+_DETECTORS = ("lr-degree", "wsr2")
+
+
+def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
+    runs: list[dict[str, Any]] = []
+    inputs: Files = {}
+    for experiment in config.experiments:
+        for variant, changed in _variants(study, experiment):
+            for seed in range(config.seed, config.seed + config.repeats):
+                plan, key = ExperimentPlan(jobs, config, changed, seed), str(len(runs))
+                files = {"ablation": [plan.plan_ablation()]} if study == "ablation" else plan.files
+                inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
+                runs.append(plan.description() | {"key": key, "variant": variant})
+    if not runs:
+        raise InputError("the study of activations needs an experiment on `mlp` or `cnn`")
+    return jobs.add(
+        "studies",
+        f"the study of {study}",
+        code=["relgraph.studies.job:make_study"],
+        parameters={"study": study, "runs": runs},
+        seed=config.seed,
+        inputs=inputs,
+        needs=Needs(2000, 20 * len(runs)),
+    )
+
+
+def _variants(study: str, experiment: Experiment) -> Iterator[tuple[str, Experiment]]:
+    attacks = [entry for entry in experiment.attacks if not entry.is_adaptive]
+    detectors = [DetectorEntry.model_validate(name) for name in _DETECTORS]
+    base = experiment.model_copy(update={"attacks": attacks, "detectors": detectors})
+
+    def changed(section: str, **update: Any) -> Experiment:
+        return base.model_copy(update={section: getattr(base, section).model_copy(update=update)})
+
+    if study == "rules":
+        yield from ((rule, changed("graph", rule=rule)) for rule in _RULES)
+    elif study == "keep":
+        yield from ((str(keep), changed("graph", keep=keep)) for keep in _KEEPS)
+    elif study == "ablation":
+        yield "", base
+    elif base.model.name is not None and base.model.trains:
+        for name in _ACTIVATIONS:
+            is_own = name == base.model.args.get(
+                "activation", "relu"
+            )  # then it is not trained again
+            yield (
+                name,
+                base if is_own else changed("model", args=base.model.args | {"activation": name}),
+            )

@@ -1,0 +1,1 @@
+"""The paper's open questions, as optional targets of the workflow."""

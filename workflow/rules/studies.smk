@@ -1,0 +1,79 @@
+rule silence_nodes:
+    """Measure accuracy and detection without the nodes of WSR's set S."""
+    input:
+        plan.inputs,
+    output:
+        rows="results/store/ablations/{digest}/rows.json",
+    log:
+        "results/logs/ablations/{digest}.log",
+    conda:
+        "../envs/relgraph.yaml"
+    threads: shard_threads
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        gpu=gpu,
+        local_gpu=local_gpu,
+    params:
+        task=plan.task,
+    message:
+        "{plan:{wildcards.digest}}"
+    script:
+        "../scripts/silence_nodes.py"
+
+
+rule make_study:
+    """Compare a study's variants, in a table and a figure."""
+    input:
+        plan.inputs,
+    output:
+        table="results/store/studies/{digest}/table.csv",
+        figure="results/store/studies/{digest}/figure.pdf",
+    log:
+        "results/logs/studies/{digest}.log",
+    localrule: True
+    conda:
+        "../envs/relgraph.yaml"
+    threads: 1
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+    params:
+        task=plan.task,
+    message:
+        "{plan:{wildcards.digest}}"
+    script:
+        "../scripts/make_study.py"
+
+
+rule publish_study:
+    input:
+        unpack(plan.study_files),
+    output:
+        table="results/studies/{study}.csv",
+        figure="results/studies/{study}.pdf",
+    log:
+        "results/logs/study-{study}.log",
+    wildcard_constraints:
+        study="|".join(STUDIES),
+    localrule: True
+    conda:
+        "../envs/relgraph.yaml"
+    threads: 1
+    resources:
+        mem_mb=100,
+        runtime=1,
+    params:
+        # Changes with the config, and so replaces an earlier run's copy.
+        sources=plan.study_files,
+    message:
+        "publishing {output.table}"
+    script:
+        "../scripts/publish_study.py"
+
+
+rule studies:
+    input:
+        expand("results/studies/{study}.csv", study=STUDIES),
+    message:
+        "The studies are in results/studies/"
