@@ -77,5 +77,7 @@ def test_links(page):
 
 def test_every_config_key_is_documented():
     schema, text = Config.model_json_schema(), "".join(page.read_text() for page in PAGES)
-    keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
+    keys = {
+        key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
+    }
     assert {key for key in keys if not re.search(rf"`{key}\b|\b{key}: ", text)} == set()
