@@ -1,6 +1,6 @@
 """The pipeline as a whole: growth with the data, recovery from kills, and a run with nothing to do.
 
-python benchmarks/pipeline.py [scaling | kills | idle]...
+python benchmarks/pipeline.py [scaling | attacks | kills | idle]...
 """
 
 import random
@@ -20,7 +20,7 @@ from tests.workflow.disturbances import assert_kept, kill_after, unlock
 from tests.workflow.project import ROOT, Project
 
 
-def measure_stages(folder, n_images):
+def measure_stages(folder, n_images, *options):
     """Each stage's total seconds and largest peak memory, from the jobs' logs."""
     project, (pixels, labels) = Project(folder), mnist_data()
     rows = np.random.default_rng(0).integers(len(labels), size=n_images)
@@ -35,7 +35,7 @@ def measure_stages(folder, n_images):
         "attacks": [{"method": "pgd", "eps": 0.2}],
         "detectors": ["fused", "lr-degree", "wsr2", "lid"],
     }
-    project.run()
+    project.run(*options)
     stages = defaultdict(lambda: [0.0, 0.0])
     for log in folder.glob("results/logs/*/*.log"):
         seconds, peak = map(
@@ -74,6 +74,13 @@ def scaling(folder):
         shard.read("out_degree").sum(dtype=np.int64) for shard in open_graphs(store).table.shards
     )
     print(f"\nGraph store: {n_bytes / n_edges:.2f} bytes a kept edge")
+
+
+def attacks(folder):
+    """The attack stage with one job at a time, since two side by side slow each other."""
+    options = "--cores", "1", "--until", "attack_images"
+    small, large = (measure_stages(folder / str(n), n, *options)["attacks"] for n in (2000, 20_000))
+    print(f"\nAttacks, one job at a time: {large[0] / small[0]:.2f}× the time")
 
 
 def kills(folder, count=20):
@@ -115,6 +122,6 @@ def idle(folder):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["scaling", "kills", "idle"]:
+    for part in sys.argv[1:] or ["scaling", "attacks", "kills", "idle"]:
         with TemporaryDirectory() as scratch:
             globals()[part](Path(scratch))
