@@ -27,7 +27,7 @@ def test_the_studies_vary_one_thing_each(project):
     )
     rules = rules[rules.detector == "lr-degree"]
     assert list(rules.index) == ["alpha-beta", "gradient", "guided"] and rules.auroc.nunique() == 3
-    assert rules.note.str.contains("inside the fit part").all()
+    assert rules.auroc_fit.nunique() == 3 and (abs(rules.auroc_fit - rules.auroc) < 0.15).all()
     assert abs(ablation.auroc["none"] - rules.auroc["alpha-beta"]) < 0.01
     assert (
         ablation.n_silenced["S"] == ablation.n_silenced["random"] > ablation.n_silenced["none"] == 0

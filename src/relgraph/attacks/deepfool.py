@@ -25,6 +25,8 @@ class DeepFool(Attack):
     overshoot: NonNegative = 0.02
     candidates: Count = 2
     """How many of the likeliest wrong classes each step considers."""
+    stages: Count = 2
+    """The first steps cover 1/stages, ..., 1/2 of the way, and so follow a boundary that bends."""
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         import torch
@@ -36,8 +38,9 @@ class DeepFool(Attack):
             return margin(model(points), truth) < -CLEARANCE
 
         result, left = images.clone(), torch.arange(len(images), device=images.device)
-        for _ in range(self.steps):
+        for index in range(self.steps):
             step = self._step_to_boundary(model, result[left], labels[left])
+            step /= max(1, min(self.stages, self.steps) - index)
             result[left] = (result[left] + (1 + self.overshoot) * step).clamp(0, 1)
             if not len(left := left[~fools(result[left], labels[left])]):
                 break

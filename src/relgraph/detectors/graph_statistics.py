@@ -17,9 +17,6 @@ class DegreeRegression(Detector):
     def smooth_measure(self, inputs: Any, prepared: State) -> Any:
         return inputs.graphs.degree
 
-    def note(self, fitted: State) -> str:
-        return f"AUROC {fitted['validation']:.3f} inside the fit part"
-
 
 class ImportanceRegression(Detector):
     needs: ClassVar[set[str]] = {"graphs", "importance"}

@@ -20,6 +20,7 @@ from relgraph.storage.tensors import with_prefix, write_tensors
 def fit_detector(task: Task) -> None:
     detector, sets = create_detector(task.parameters), StoredSets(task)
     fits = _fitting_sets(sets.attacks, detector.learns_from_attacks)
+    fits = fits[:1] if task.parameters["pooled_only"] else fits
     states: dict[int, State] = {}
     arrays: State = {}
     scores: State = {}

@@ -20,15 +20,21 @@ _GRAPHS_PER_SHARD_IMAGE = 50
 
 
 class ExperimentPlan:
-    def __init__(self, jobs: Jobs, config: Config, experiment: Experiment, seed: int) -> None:
+    """A `brief` one leaves out the harmless changes, and every fit but that on all attacks."""
+
+    def __init__(
+        self, jobs: Jobs, config: Config, experiment: Experiment, seed: int, brief: bool = False
+    ) -> None:
         self._jobs, self._config, self.experiment, self.seed = jobs, config, experiment, seed
+        self._brief = brief
         self.key = experiment.name if seed == config.seed else f"{experiment.name}/seed-{seed}"
         self.files: Files = {}
         """Every output, under the name by which later stages ask for it."""
         self._plan_dataset()
         self._plan_model()
         self.attacks = {entry.name: entry for entry in experiment.attacks if not entry.is_adaptive}
-        self.changes = {"noise": {"kind": "noise", "eps": self._noise()}, "jpeg": {"kind": "jpeg"}}
+        changes = {"noise": {"kind": "noise", "eps": self._noise()}, "jpeg": {"kind": "jpeg"}}
+        self.changes: dict[str, Any] = {} if brief else changes
         self._sizes = {"clean": self._n_held_out}
         n_test = math.ceil(self._n_held_out * (1 - FIT_SHARE - CALIBRATION_SHARE))
         self._sizes |= dict.fromkeys(self.changes, n_test)
@@ -42,7 +48,7 @@ class ExperimentPlan:
         for attack in experiment.attacks:
             if attack.is_adaptive:
                 self._plan_adaptive(attack)
-        self.guard = self._plan_guard() if seed == config.seed else None
+        self.guard = self._plan_guard() if seed == config.seed and not brief else None
 
     def description(self) -> dict[str, Any]:
         """What the tables need to know."""
@@ -240,6 +246,7 @@ class ExperimentPlan:
                 "options": detector.model_dump(mode="json"),
                 "attacks": sorted(self.attacks),
                 "changes": self.changes,
+                "pooled_only": self._brief,
             },
             inputs=self._set_inputs(needs),
             needs=estimate,

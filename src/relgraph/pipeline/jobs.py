@@ -27,6 +27,8 @@ class Artifact:
     stage: str
     digest: str
     label: str
+    function: str
+    """What makes it, as module:name."""
     parameters: dict[str, Any]
     seed: int
     inputs: Files
@@ -70,7 +72,7 @@ class Jobs:
         inputs = dict(sorted((inputs or {}).items()))
         code_digests = [self.fingerprints.of_code(reference) for reference in code]
         key = digest([stage, code_digests, parameters, seed, inputs, n_shards])
-        artifact = Artifact(stage, key, label, parameters, seed, inputs, needs, n_shards)
+        artifact = Artifact(stage, key, label, code[0], parameters, seed, inputs, needs, n_shards)
         self.locations.setdefault(key, {n: str(p) for n, p in (locations or {}).items() if p})
         return self.artifacts.setdefault(key, artifact)
 

@@ -21,7 +21,7 @@ def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
     for experiment in config.experiments:
         for variant, changed in _variants(study, experiment):
             for seed in range(config.seed, config.seed + config.repeats):
-                plan, key = ExperimentPlan(jobs, config, changed, seed), str(len(runs))
+                plan, key = ExperimentPlan(jobs, config, changed, seed, brief=True), str(len(runs))
                 files = {"ablation": [plan.plan_ablation()]} if study == "ablation" else plan.files
                 inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
                 runs.append(plan.description() | {"key": key, "variant": variant})
@@ -53,11 +53,7 @@ def _variants(study: str, experiment: Experiment) -> Iterator[tuple[str, Experim
     elif study == "ablation":
         yield "", base
     elif base.model.name is not None and base.model.trains:
+        own = base.model.args.get("activation", "relu")  # which is not trained again
         for name in _ACTIVATIONS:
-            is_own = name == base.model.args.get(
-                "activation", "relu"
-            )  # then it is not trained again
-            yield (
-                name,
-                base if is_own else changed("model", args=base.model.args | {"activation": name}),
-            )
+            args = base.model.args | ({} if name == own else {"activation": name})
+            yield name, changed("model", args=args)

@@ -1,10 +1,12 @@
 """A study's table and figure."""
 
 import json
+import math
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from relgraph.detectors.store import DETECTOR
 from relgraph.evaluation import summaries
 from relgraph.evaluation.detection import detection_by_seed, over_seeds
 from relgraph.evaluation.formats import to_csv
@@ -12,6 +14,7 @@ from relgraph.evaluation.runs import WORST_CASE, Run
 from relgraph.report.drawing import save_figure, styled
 from relgraph.storage.atomic import write_text
 from relgraph.storage.task import Task
+from relgraph.storage.tensors import read_tensors
 
 _KEYS = ["experiment", "variant", "detector", "attack"]
 
@@ -32,9 +35,21 @@ def _variants(task: Task) -> pd.DataFrame:
     for variant, runs in by_variant.items():
         rows = over_seeds(detection_by_seed(runs)).query("fitted_on == 'all'")
         accuracy = summaries.attacks(runs).groupby("experiment")["model_accuracy"].mean()
-        tables.append(rows.assign(variant=variant, model_accuracy=rows["experiment"].map(accuracy)))
-    measures = ["auroc", "auroc_low", "auroc_high", "tpr_at_5", "model_accuracy", "note"]
-    return pd.concat(tables)[_KEYS + measures]
+        rows = rows.assign(variant=variant, model_accuracy=rows["experiment"].map(accuracy))
+        tables.append(rows.join(_auroc_inside_the_fit_part(runs), on=["experiment", "detector"]))
+    measures = ["auroc", "auroc_low", "auroc_high", "tpr_at_5", "auroc_fit", "model_accuracy"]
+    return pd.concat(tables)[[*_KEYS, *measures, "note"]]
+
+
+def _auroc_inside_the_fit_part(runs: list[Run]) -> pd.Series:
+    """What a setting may be chosen by: a regression's AUROC on the fold that tuned its penalty."""
+    rows = []
+    for run in runs:
+        for name in run.detectors:
+            arrays = read_tensors(run.files[f"detectors/{name}"][0], DETECTOR)[1]
+            rows.append((run.experiment, name, float(arrays.get("fit-0/validation", math.nan))))
+    table = pd.DataFrame(rows, columns=["experiment", "detector", "auroc_fit"])
+    return table.groupby(["experiment", "detector"])["auroc_fit"].mean()
 
 
 def _ablation(task: Task) -> pd.DataFrame:
