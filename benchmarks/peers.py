@@ -1,5 +1,6 @@
 """What the graph engine is timed against."""
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -11,6 +12,8 @@ from zennit.layer import Sum
 from zennit.rules import AlphaBeta, Norm, Pass
 from zennit.torchvision import ResNetCanonizer
 from zennit.types import Activation, AvgPool, BatchNorm, Linear
+
+from relgraph.graphs.rules import channels_last
 
 
 def zennit_heatmap(model: nn.Module) -> Callable[[Tensor], Tensor]:
@@ -25,10 +28,10 @@ def zennit_heatmap(model: nn.Module) -> Callable[[Tensor], Tensor]:
 
 
 @torch.no_grad()
-def dense_topk(model: nn.Sequential, inputs: Tensor, keep: float) -> list[Tensor]:
+def dense_topk(model: nn.Sequential, inputs: Tensor, keep: float) -> Tensor:
     """The edges alone, by forming all of them for a few non-negative inputs at a time."""
     kept = []
-    for activation in inputs.split(4):
+    for activation in inputs.split(4 if inputs.is_cpu else 64):
         layers = []
         for module in model:
             if isinstance(module, nn.Linear):
@@ -45,18 +48,31 @@ def dense_topk(model: nn.Sequential, inputs: Tensor, keep: float) -> list[Tensor
             edges.append(matrix.flatten(1))
         flat = torch.cat(edges, 1)
         kept.append(flat.topk(math.floor(keep * flat.shape[1]), sorted=False).indices)
-    return kept
+    return torch.cat(kept).cpu()
 
 
-def matrix_products(model: nn.Sequential, inputs: Tensor) -> Callable[[], object]:
-    """What αβ needs: z⁺ and z⁻ of each layer, and both back through all but the first."""
-    weights = [module.weight.detach() for module in model if isinstance(module, nn.Linear)]
-    below = [inputs.new_ones(len(inputs), weight.shape[1]) for weight in weights]
+def matrix_products(model: nn.Module, inputs: Tensor) -> Callable[[], object]:
+    """What αβ needs: z⁺ and z⁻ of each layer, and both back through all but the first.
+
+    A convolution's edges also take both weight gradients.
+    """
+    calls = []
+
+    def note(layer: nn.Module, given: tuple[Tensor], _: Tensor) -> None:
+        calls.append((layer, channels_last(torch.rand_like(given[0])).requires_grad_(bool(calls))))
+
+    for module in (twin := copy.deepcopy(model)).modules():
+        if isinstance(module, nn.Linear | nn.Conv2d):
+            module.register_forward_hook(note)
+    with torch.no_grad():
+        twin(inputs)
 
     def multiply() -> object:
-        for index, (activation, weight) in enumerate(zip(below * 2, weights * 2, strict=True)):
-            total = activation @ weight.T
-            last = total @ weight if index % len(weights) else total
-        return last.cpu()
+        for layer, below in calls * 2:
+            layer.weight.requires_grad_(isinstance(layer, nn.Conv2d))
+            total = layer.forward(below)
+            if wanted := [tensor for tensor in (below, layer.weight) if tensor.requires_grad]:
+                total = torch.autograd.grad(total, wanted, total.detach())[0]
+        return total.cpu()
 
     return multiply

@@ -16,10 +16,15 @@ def race(
     while rounds < least_rounds or time.perf_counter() < deadline:
         rounds += 1
         for name, work in rivals.items():
-            start = time.perf_counter()
-            work()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(once(work))
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def once(work: Callable[[], object]) -> float:
+    """For work so long that warming up and repeating would add nothing."""
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def print_header(*columns: str) -> None:

@@ -1,5 +1,5 @@
-# A small CNN on CIFAR-10, with whole-network graphs and with the paper's head graphs.
-# The two experiments share one model and one set of attacks.
+# A small CNN on CIFAR-10: with whole-network graphs, with the paper's head graphs, and with the
+# fast setting of a guard. The experiments share one model and one set of attacks.
 repeats: 3
 shard_size: 1500
 experiments:
@@ -21,3 +21,8 @@ experiments:
     name: cifar10-head
     graph: {depth: head}
     detectors: [lr-degree, lr-importance, lr-edges, wsr1, wsr2, lr-activations]
+  - <<: *cifar10
+    name: cifar10-fast
+    graph: {depth: head}
+    views: [shift, mirror, noise]
+    detectors: [fused-nograph]

@@ -2,6 +2,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from relgraph import GraphExtractor
+from tests.simulated_gpu import simulated_gpu
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -16,3 +19,21 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seeded_torch():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["simulated", "cuda"])
+def gpu(request):
+    if request.param == "simulated":
+        with simulated_gpu() as device:
+            yield device
+    elif torch.cuda.is_available():
+        yield torch.device("cuda")
+    else:
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(params=["kernels", "torch"])
+def either_path(request, monkeypatch):
+    """Graphs of a model on the CPU, by its own kernels and then by the code that a GPU runs."""
+    if request.param == "torch":
+        monkeypatch.setattr(GraphExtractor, "device", torch.device("cpu"))

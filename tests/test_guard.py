@@ -46,6 +46,17 @@ def test_it_catches_a_new_attack_and_keeps_its_rate_of_false_alarms(guard, fresh
     assert guard.scan(attacked.images[attacked.success]).flagged.mean() > 0.4
 
 
+def test_the_fast_setting_makes_no_graphs_and_is_saved(fresh, tmp_path, monkeypatch):
+    model, images, labels = digit_model()
+    fast = Guard.fit(model, images[:700], labels[:700], detector="fused-nograph", **QUICK)
+    fast.save(tmp_path / "guard")
+    monkeypatch.delattr("relgraph.GraphExtractor.propagate")
+    pd.testing.assert_frame_equal(
+        Guard.load(tmp_path / "guard", model).scan(fresh), fast.scan(fresh)
+    )
+    assert fast.summary.threats.auroc.min() > 0.85 and fast.scan(fresh).flagged.mean() < 0.15
+
+
 def test_the_summary_names_the_threats_and_each_class(guard):
     threats = guard.summary.threats.set_index("attack")
     assert {"pgd", "pgd, 8 bits", "cw", "deepfool, 8 bits"} <= set(threats.index)

@@ -11,12 +11,12 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from relgraph import plugins
 from relgraph.config import AttackEntry, Views, check_names, parse_settings
 from relgraph.data.decoding import Decoding
 from relgraph.data.store import to_unit_range
 from relgraph.detectors.conformal import images_needed, threshold
-from relgraph.detectors.fused import Fused
-from relgraph.detectors.stability import Stability
+from relgraph.detectors.registry import DETECTORS
 from relgraph.errors import InputError
 from relgraph.graphs.extractor import GraphExtractor
 from relgraph.graphs.settings import GraphSettings
@@ -36,7 +36,7 @@ class _Options(Preprocessing):
     attacks: list[AttackEntry] = Field(default=[], min_length=1)
     views: Views
     graph: GraphSettings
-    detector: Literal["fused", "stability"]
+    detector: Literal["fused", "fused-nograph", "stability"]
     max_images: Count
     white: Positive
     crop: bool
@@ -97,7 +97,7 @@ class Guard:
             raise InputError("the pipeline's model has its `mean`, `std` and `resize` inside")
         model = wrap(model, mean=options.mean, std=options.std, resize=options.resize)
         extractor = GraphExtractor(model, **options.graph.model_dump())
-        kind = Fused if options.detector == "fused" else Stability
+        kind = plugins.load(DETECTORS[options.detector])
         screen, held_back, profile = fit_screen(
             extractor, kind(), options.views, entries, sample, classes, options.fpr, seed, progress
         )

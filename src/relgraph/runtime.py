@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,7 @@ def seeded(*keys: int) -> Iterator[None]:
 
 
 class _ExactFloat32:
-    """Turns TF32 off while any thread is inside: its 10-bit mantissa would change graphs."""
+    """Turns TF32, bfloat16 products and autocast off inside: short mantissas change graphs."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -122,7 +122,9 @@ class _ExactFloat32:
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        backends = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
+        # These flags are the process's, so the last thread to leave restores them.
+        own: Any = torch.backends
+        backends = [own.cuda.matmul, own.cudnn.conv, own.mkldnn.matmul, own.mkldnn.conv]
         with self._lock:
             if not self._users:
                 self._previous = [backend.fp32_precision for backend in backends]
@@ -130,7 +132,10 @@ class _ExactFloat32:
                     backend.fp32_precision = "ieee"
             self._users += 1
         try:
-            yield
+            with ExitStack() as stack:
+                for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                    stack.enter_context(torch.autocast(kind, enabled=False))
+                yield
         finally:
             with self._lock:
                 self._users -= 1

@@ -1,58 +1,18 @@
-from functools import cache
-
 import numpy as np
 import pytest
 import torch
 
-from relgraph import GraphExtractor, plugins
+from relgraph import GraphExtractor
 from relgraph.adaptive.attack import evade
 from relgraph.adaptive.inputs import SmoothInputs
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
 from relgraph.attacks.checked import judge, run_attack
 from relgraph.attacks.gradient import Pgd
-from relgraph.data.split import Part
-from relgraph.detectors.inputs import Reference
 from relgraph.detectors.registry import DETECTORS
-from relgraph.detectors.running import Prepared
-from relgraph.detectors.screen import Analyser, Screen
 from relgraph.models.networks import dense_head
-from relgraph.storage.tables import Beside, MemoryTable
 from relgraph.views.comparison import STATISTICS
-from relgraph.views.settings import View
+from tests.adaptive.screens import EPS, analyser, screen_of
 from tests.stages import digit_model
-
-EPS = 0.2
-VIEWS = [View(kind="blur"), View(kind="median")]
-
-
-def analyser():
-    return Analyser(GraphExtractor(digit_model()[0], "all"), VIEWS, b"key")
-
-
-@cache
-def screen_of(name):
-    model, images, labels = digit_model()
-    detector = plugins.load(DETECTORS[name])()
-
-    def analysed(rows, given):
-        known = {
-            "label": labels.numpy()[rows],
-            "source_id": rows,
-            "part": np.full(len(rows), Part.FIT),
-        }
-        return Beside(analyser()(given, detector), MemoryTable(known))
-
-    reference, fit, calibration = (
-        analysed(r, images[r]) for r in np.split(np.arange(900), [250, 700])
-    )
-    attacked = run_attack(Pgd(eps=EPS), model, images[250:700], labels[250:700])
-    copies = analysed(np.arange(250, 700)[attacked.success], attacked.images[attacked.success])
-    layout = analyser().extractor(images[:1]).layout
-    prepared = Prepared(detector, detector.prepare(Reference.read(reference), 0), layout, model)
-    fitted = detector.fit(prepared.examples([fit, copies])([1]), 0)
-    return Screen(
-        analyser(), prepared, fitted, prepared.score(prepared.measure(calibration), fitted)
-    )
 
 
 def success(screen, eps, adaptive=True, steps=30, fpr=0.2):

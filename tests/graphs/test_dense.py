@@ -26,6 +26,7 @@ def linear(weight, bias):
     return layer
 
 
+@pytest.mark.usefixtures("either_path")
 def test_the_worked_example():
     model = nn.Sequential(
         linear([[1, -1, 2], [0.5, 1, -1]], [0, 0.5]), nn.ReLU(),
@@ -43,6 +44,7 @@ def test_the_worked_example():
     np.testing.assert_allclose(graphs.outer_edges, [[0, 0, 0, 1.9593]], atol=1e-4)
 
 
+@pytest.mark.usefixtures("either_path")
 @given(
     widths=st.lists(st.sampled_from([2, 3, 7, 33, 64, 70, 130]), min_size=2, max_size=5),
     activation=st.sampled_from([nn.ReLU, nn.Tanh, nn.GELU, nn.Sigmoid]),
@@ -72,6 +74,7 @@ def test_graphs_equal_the_literal_version(widths, activation, keep, alpha, signe
     np.testing.assert_array_equal(graphs.sparse_outer_edges.toarray(), graphs.outer_edges)
 
 
+@pytest.mark.usefixtures("either_path")
 def test_float32_graphs_of_the_mlp_equal_the_float64_ones():
     model, images = mlp((1, 28, 28), 10), torch.rand(1, 1, 28, 28)
     edges = reference.all_edges(reference.edge_matrices(model, images[0], 2.0))
@@ -98,6 +101,7 @@ def test_the_bias_counts_in_its_own_half_only():
     np.testing.assert_allclose(relevance, [[2, -0.5]], rtol=1e-6)
 
 
+@pytest.mark.usefixtures("either_path")
 def test_ties_at_the_cutoff_are_dropped_and_a_graph_may_be_empty():
     model = nn.Sequential(linear([[1.0] * 100] * 2, [0.0, 0]))
     graphs = GraphExtractor(model, keep=0.1)(torch.stack([torch.ones(100), torch.zeros(100)]))
@@ -116,6 +120,7 @@ def test_features_carry_statistics_and_pixels_do_not():
     assert widths == [10, 18, 18, 18]
 
 
+@pytest.mark.usefixtures("either_path")
 def test_order_batching_and_threads_do_not_change_a_graph():
     extractor = GraphExtractor(dense_head([80, 70, 5]).double(), keep=0.05)
     inputs = torch.rand(600, 80) ** torch.randint(1, 9, (600, 1))
@@ -146,6 +151,7 @@ def test_the_model_is_left_alone_and_its_edits_are_seen():
     assert (extractor(inputs).degree != first).any()
 
 
+@pytest.mark.usefixtures("either_path")
 def test_arrays_bytes_and_no_inputs():
     extractor = GraphExtractor(dense_head([12, 9, 3]), keep=0.2)
     pixels = np.random.default_rng(0).integers(0, 256, (5, 12), dtype=np.uint8)

@@ -58,6 +58,7 @@ def convolutions(draw, n_inputs):
     )
 
 
+@pytest.mark.usefixtures("either_path")
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @settings(max_examples=30)
 @given(
@@ -104,6 +105,7 @@ class Residual(nn.Module):
         return self.last(functional.dropout(x.view(len(x), -1), training=self.training))
 
 
+@pytest.mark.usefixtures("either_path")
 @pytest.mark.parametrize("keep", [0.2, 1.0])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_residual_net_equals_the_literal_version(seed, keep):
@@ -160,7 +162,8 @@ def test_relevance_on_a_vgg_equals_zennits():
 def test_common_architectures(library, name, side):
     create = timm.create_model if library == "timm" else torchvision.models.get_model
     model, images = create(name, num_classes=7), torch.rand(2, 3, side, side)
-    graphs = GraphExtractor(Classifier(settled(model), [0.5], [0.25]), "all")(images, True)
+    extractor = GraphExtractor(Classifier(settled(model), [0.5], [0.25]), "all")
+    graphs = extractor.extract(images, layers=True, nodes=True)
     assert graphs.layout.sizes[0] == 7 and graphs.layout.sizes[-1] == 3
     source, target, relevance = graphs.edges(1)
     assert (source < target).all() and (relevance > 0).all() and len(source) > 1000
@@ -195,6 +198,7 @@ def test_every_depth_of_a_resnet_works():
     assert widths[-1] == GraphExtractor(model, "all")(images).degree.shape[1] == max(widths)
 
 
+@pytest.mark.usefixtures("either_path")
 def test_padded_channels_are_no_nodes():
     class Shortcut(nn.Module):
         def __init__(self):
@@ -221,7 +225,8 @@ def test_a_transformers_head_works_and_deeper_graphs_name_the_obstacle():
     model = timm.create_model("vit_tiny_patch16_224", img_size=32, depth=1, num_classes=5)
     images = torch.rand(3, 3, 32, 32)
     for depth in ("head", "auto"):
-        assert GraphExtractor(model, depth)(images, activations=True).layout.sizes == [5, 192]
+        graphs = GraphExtractor(model, depth).extract(images, layers=True, nodes=True)
+        assert graphs.layout.sizes == [5, 192]
     with pytest.raises(UnsupportedModelError, match=r'`layer_norm` in `norm`.*depth="head"'):
         GraphExtractor(model, "all")(images)
 
@@ -263,7 +268,7 @@ def test_a_change_through_a_view_is_noticed():
         GraphExtractor(Sneaky(nn.Linear(4, 4), nn.Linear(4, 2)), "all")(torch.rand(1, 4))
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 3), (2, 2)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 3), (2, 2), (3, 3)])
 @pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2), (3, 2)])
 def test_maps_smaller_than_the_kernel(shape, stride, dilation):
     conv, image = (

@@ -48,6 +48,9 @@ def write(folder, shards):
 def test_any_rows_come_back(tmp_path_factory, shards, picks):
     folder = tmp_path_factory.mktemp("store")
     dense, ragged = write(folder, shards)
+    groups = [zarr.open_group(zarr.storage.ZipStore(p), mode="r") for p in sorted(folder.iterdir())]
+    np.testing.assert_array_equal(np.concatenate([g["dense"][:] for g in groups]), dense)
+    assert [v for g in groups for v in g["ragged"][:]] == [v for row in ragged for v in row]
     store = Store.open(folder, FORMAT)
     for rows in (list(range(len(dense))), [p for p in picks if p < len(dense)]):
         chosen = store.select(np.array(rows, int))
@@ -65,6 +68,17 @@ def test_plain_zarr_reads_a_shard(tmp_path):
     np.testing.assert_array_equal(group["ragged"][:], np.concatenate(ragged))
     assert group["ragged_count"][:].tolist() == [3, 20, 1, 9, 0, 4]
     assert group.attrs["format_version"] == 1 and "numpy" in group.attrs["libraries"]
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int16, ">i4", np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(37,), (9, 2, 3), (5, 0), (0, 4)])
+def test_any_type_and_shape_comes_back_here_and_in_plain_zarr(tmp_path, dtype, shape):
+    column = np.random.default_rng(0).integers(3, size=shape[::-1]).astype(dtype).T
+    with writer.write_shard(tmp_path / "0.zip", FORMAT, {}) as shard:
+        shard.append({"column": column})
+    np.testing.assert_array_equal(Store.open(tmp_path / "0.zip", FORMAT).read("column"), column)
+    group = zarr.open_group(zarr.storage.ZipStore(tmp_path / "0.zip"), mode="r")
+    np.testing.assert_array_equal(group["column"][:], column)
 
 
 def rewrite(path, change):

@@ -7,8 +7,8 @@ from scipy import ndimage
 
 from relgraph import GraphExtractor
 from relgraph.views import filters
-from relgraph.views.comparison import compare_views
 from relgraph.views.drawing import draw_views, keyed_generators
+from relgraph.views.measuring import compare_views
 from relgraph.views.settings import Kind, View
 from tests.reference.dense import as_dict
 from tests.stages import digit_model
@@ -40,10 +40,11 @@ def test_the_filters_are_scipys():
     )
 
 
+@pytest.mark.usefixtures("either_path")
 def test_the_comparison_equals_a_literal_one():
     model, images, _ = digit_model()
     extractor, images = GraphExtractor(model, "all"), images[:3]
-    own, mirrored = extractor(images, activations=True), extractor(images.flip(-1))
+    own, mirrored = extractor.extract(images, layers=True), extractor(images.flip(-1))
     found = compare_views(extractor, images, own, [View(kind="blur"), View(kind="mirror")], b"")
     for image, layer in np.ndindex(3, own.layout.n_measured_layers):
         nodes = range(*own.layout.starts[layer : layer + 2])

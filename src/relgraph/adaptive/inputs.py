@@ -7,7 +7,7 @@ from torch import Tensor
 
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
 from relgraph.detectors.screen import Analyser
-from relgraph.views.comparison import Look, summarise
+from relgraph.views.comparison import Comparison
 from relgraph.views.drawing import draw_views
 
 
@@ -27,13 +27,9 @@ class SmoothInputs:
 
     def view_statistic(self, name: str) -> Tensor:
         """Over freshly drawn views: the attacker knows their kinds, and not the key."""
-        return summarise(name, _look(self.graphs), [_look(view) for view in self._views])
+        return getattr(self._comparison, name)
 
     @cached_property
-    def _views(self) -> list[SmoothGraphs]:
+    def _comparison(self) -> Comparison:
         drawn = draw_views(self.images, self._analyser.views, [self._rng] * len(self))
-        return [SmoothGraphs(self._analyser.extractor, view) for view in drawn]
-
-
-def _look(graphs: SmoothGraphs) -> Look:
-    return Look(graphs.logits, graphs.activations, graphs)
+        return Comparison(self.graphs, [SmoothGraphs(self._analyser.extractor, v) for v in drawn])

@@ -2,15 +2,12 @@
 
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from relgraph.graphs.activations import layer_activations, node_activations, pool
-from relgraph.graphs.edges import Edges, Factored
 from relgraph.graphs.extractor import GraphExtractor
-from relgraph.graphs.selection import EdgeLists, budgets, groups_of, joined_targets
-from relgraph.graphs.weighted import Layer
+from relgraph.graphs.groups import Group
 
 # Only edges near the cutoff carry gradient, so twice the kept ones are enough.
 _CANDIDATES = 2
@@ -37,10 +34,7 @@ class SmoothGraphs:
     @cached_property
     def candidates(self) -> tuple[Tensor, ...]:
         """Source, target, relevance and membership, as (images × edges) padded with non-edges."""
-        extractor, network = self._extractor, self._network
-        groups = groups_of(network, extractor.propagate(self._tape, network))
-        limits = budgets(network, extractor.keep_for(network))
-        parts = [self._near_cutoff(*pair) for pair in zip(groups, limits, strict=True)]
+        parts = map(self._near_cutoff, self._extractor.groups(self._tape, self._network))
         return tuple(torch.cat(column, 1) for column in zip(*parts, strict=True))
 
     @cached_property
@@ -69,7 +63,7 @@ class SmoothGraphs:
         return empty.scatter_add(1, columns, relevance * kept * is_outer)
 
     def overlap(self, other: "SmoothGraphs") -> Tensor:
-        """As `views.overlap.edge_overlap`."""
+        """As `graphs.overlap.edge_overlap`."""
         (source, target, _, kept), theirs = self.candidates, other.candidates
         keys, their_keys = (s * self.layout.n_nodes + t for s, t in ((source, target), theirs[:2]))
         their_keys, order = their_keys.where(theirs[2] > 0, -1).sort(1)
@@ -87,46 +81,11 @@ class SmoothGraphs:
         totals = values.new_zeros(len(values), self.layout.n_nodes).scatter_add(1, nodes, values)
         return totals[:, : self.layout.n_measured]
 
-    def _near_cutoff(self, group: list[tuple[Layer, Edges]], budget: int) -> tuple[Tensor, ...]:
-        layers, first = [layer for layer, _ in group], self._network.first_node(group[0][0])
-        room = _CANDIDATES * budget + 1
-        lists = EdgeLists(len(self.logits), self.layout.n_nodes + _widest(layers), room)
-        lists.targets[:] = lists.values[:] = 0
-        self._extractor.selector.select_group(group, room, first, lists.rows(slice(None)), True)
-
-        def tensor(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(array, device=self.logits.device).long()
-
-        n_rows = sum(layer.output.shape[1] for layer in layers)
-        rows = np.zeros_like(lists.targets)
-        for own, counts, total in zip(rows, lists.out_degree, lists.counts, strict=True):
-            own[:total] = np.repeat(np.arange(n_rows), counts[first : first + n_rows])
-        row, column = tensor(rows), tensor(lists.targets)
-        widths = np.concatenate(
-            [np.full(x.output.shape[1], x.wiring.targets.shape[1]) for x in layers]
-        )
-        flat = tensor(np.cumsum(widths) - widths)[row] + column
-        targets, starts = map(tensor, joined_targets(layers))
-        target = targets[starts[row] + column]
-        relevance = _gather(group, row, column, flat) * tensor(lists.values > 0)
-        cutoff = np.partition(lists.values, room - budget - 1, axis=1)[:, room - budget - 1, None]
-        kept = _smooth_step(relevance, relevance.new_tensor(cutoff), tensor(lists.values > cutoff))
-        return row + first, target, relevance, kept
-
-
-def _widest(layers: list[Layer]) -> int:
-    return max(layer.wiring.targets.shape[1] for layer in layers)
-
-
-def _gather(group: list[tuple[Layer, Edges]], row: Tensor, column: Tensor, flat: Tensor) -> Tensor:
-    if isinstance(whole := group[0][1], Tensor):
-        return whole.flatten(1).gather(1, flat)
-    parts = [edges for _, edges in group if isinstance(edges, Factored)]
-    n_rows, n_inputs = np.array([part.weight.shape for part in parts]).T
-    first_input = row.new_tensor(np.repeat(np.cumsum(n_inputs) - n_inputs, n_rows))
-    inputs = torch.cat([part.inputs for part in parts], 1).gather(1, first_input[row] + column)
-    weights = torch.cat([part.weight.flatten() for part in parts])[flat]
-    return inputs * weights * torch.cat([part.scales for part in parts], 1).gather(1, row)
+    def _near_cutoff(self, group: Group) -> tuple[Tensor, ...]:
+        places, values = self._extractor.selector.strongest(group, _CANDIDATES * group.budget + 1)
+        relevance = group.relevance(places) * (values > 0)
+        cutoff = values.kthvalue(values.shape[1] - group.budget, keepdim=True).values
+        return *group.ends(places), relevance, _smooth_step(relevance, cutoff, values > cutoff)
 
 
 def _smooth_step(relevance: Tensor, cutoff: Tensor, is_kept: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from relgraph.models.store import model_for
 from relgraph.storage.tables import Beside, MemoryTable, Table
 from relgraph.storage.task import Task
 from relgraph.storage.tensors import read_tensors, under_prefix
-from relgraph.views.comparison import compare_views
+from relgraph.views.measuring import compare_views
 from relgraph.views.settings import View
 
 
@@ -29,7 +29,8 @@ class Analyser:
     key: bytes
 
     def __call__(self, images: Tensor, detector: Detector) -> Table:
-        graphs = self.extractor(images, activations=True)
+        has_edges = "graphs" in detector.needs
+        graphs = self.extractor.extract(images, edges=has_edges, layers=True, nodes=True)
         columns = {"image": images.cpu().numpy()} if "images" in detector.needs else {}
         if "views" in detector.needs:
             columns |= compare_views(self.extractor, images, graphs, self.views, self.key)

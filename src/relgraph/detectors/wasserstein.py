@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numba import njit
+from numpy import uint64
 
 
 def tabulate(sets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
@@ -29,42 +30,49 @@ def tabulate(sets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def summed_distances(
-    tables: dict[str, np.ndarray], degrees: np.ndarray, sets: np.ndarray, nodes: np.ndarray
+    tables: dict[str, np.ndarray], degrees: np.ndarray, classes: np.ndarray, nodes: np.ndarray
 ) -> np.ndarray:
-    """For each input, Σ W1 to its own set, over its own mask of nodes."""
-    columns = (tables[name] for name in ("knots", "distances", "offsets"))
-    # Inputs of one set in a row keep its table in the cache.
-    return _sum(*columns, np.ascontiguousarray(degrees, np.int32), sets, nodes, np.argsort(sets))
+    """For each input, Σ W1 to its class's set, over its class's row of the mask `nodes`."""
+    columns = (tables[name] for name in ("knots", "distances", "offsets", "set_of_class"))
+    order, totals = np.argsort(classes), np.empty(len(classes))
+    by_node = np.ascontiguousarray(degrees[order].T, np.int32)
+    stops = np.cumsum(np.bincount(classes))
+    totals[order] = _sum(*columns, by_node, stops, np.ascontiguousarray(nodes))
+    return totals
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, error_model="numpy")
 def _sum(
     knots: np.ndarray,
     distances: np.ndarray,
     offsets: np.ndarray,
+    set_of_class: np.ndarray,
     degrees: np.ndarray,
-    sets: np.ndarray,
+    stops: np.ndarray,
     nodes: np.ndarray,
-    order: np.ndarray,
 ) -> np.ndarray:
-    totals = np.zeros(len(degrees))
-    for row in order:
-        total = 0.0
-        for node in range(degrees.shape[1]):
-            if not nodes[row, node]:
+    """`degrees` is (nodes × inputs), by class. A class's inputs search each table in step."""
+    totals, below = np.zeros(degrees.shape[1]), np.empty(degrees.shape[1], np.uint64)
+    for label, stop in enumerate(stops):
+        start = stops[label - 1] if label else 0
+        rows = range(uint64(start), uint64(stop))
+        for node in range(len(degrees) if stop > start else 0):
+            if not nodes[label, node]:
                 continue
-            cell, z = sets[row] * degrees.shape[1] + node, degrees[row, node]
-            at, last = offsets[cell], offsets[cell + 1] - 1
-            if z <= knots[at] or z >= knots[last]:
-                at = at if z <= knots[at] else last
-                total += distances[at] + abs(z - knots[at])
-                continue
-            span = last - at
+            cell, own = set_of_class[label] * len(degrees) + node, degrees[node]
+            first, last = uint64(offsets[cell]), uint64(offsets[cell + 1] - 1)
+            span = last - first
+            for row in rows:
+                below[row] = first
             while span > 1:
-                half = span >> 1
-                at += half * (knots[at + half] <= z)
+                half = span >> uint64(1)
+                for row in rows:
+                    below[row] += half * uint64(knots[below[row] + half] <= own[row])
                 span -= half
-            share = (z - knots[at]) / (knots[at + 1] - knots[at])
-            total += distances[at] + share * (distances[at + 1] - distances[at])
-        totals[row] = total
+            for row in rows:
+                at, inside = below[row], min(max(own[row], knots[first]), knots[last])
+                above = min(at + uint64(1), last)
+                share = (inside - knots[at]) / max(knots[above] - knots[at], 1)
+                rise = share * (distances[above] - distances[at])
+                totals[row] += distances[at] + rise + abs(own[row] - inside)
     return totals

@@ -93,9 +93,5 @@ def _benign(examples: Examples) -> np.ndarray:
 def _sums(measured: Measured, fitted: State) -> list[np.ndarray]:
     from relgraph.detectors.wasserstein import summed_distances
 
-    nodes, sums = fitted["nodes"][measured.predictions], []
-    for kind in _KINDS:
-        tables = under_prefix(kind, fitted)
-        sets = tables["set_of_class"][measured.predictions]
-        sums.append(summed_distances(tables, measured.features, sets, nodes) + _EPSILON)
-    return sums
+    inputs = measured.features, measured.predictions, fitted["nodes"]
+    return [summed_distances(under_prefix(kind, fitted), *inputs) + _EPSILON for kind in _KINDS]

@@ -10,6 +10,7 @@ from relgraph.graphs.rules import NO_NODE
 from relgraph.graphs.tape import Call, Tape, record
 from relgraph.graphs.weighted import over_positions
 from relgraph.runtime import device_of, exact_float32
+from relgraph.storage.columns import is_range
 
 MAX_LAYERS = 12
 MAX_WIDTH = 4096  # a covariance grows with its square
@@ -19,7 +20,8 @@ def thinned(values: Tensor, width: int) -> Tensor:
     """At most `width` evenly spaced columns."""
     if values.shape[1] <= width:
         return values
-    return values[:, torch.arange(width) * values.shape[1] // width]
+    columns = torch.arange(width, device=values.device) * values.shape[1] // width
+    return values.gather(1, columns.expand(len(values), -1))
 
 
 def pool(call: Call, inputs: Tensor) -> Tensor:
@@ -57,10 +59,12 @@ def node_activations(tape: Tape, network: Network) -> Tensor:
     read = [(network.output, tape.logits)]
     read += [(value, value.read()) for layer in network.layers for value in layer.inputs]
     for value, tensor in read:
-        nodes, slots, counts = np.unique(
-            network.nodes[value], return_inverse=True, return_counts=True
-        )
-        per_channel = over_positions(tensor.float()) / tensor[0, 0].numel()
+        own, per_channel = network.nodes[value], over_positions(tensor.float())
+        per_channel = per_channel / tensor[0, 0].numel() if tensor.ndim > 2 else per_channel
+        if own[0] != NO_NODE and is_range(own):
+            result[:, own[0] : own[-1] + 1] = per_channel
+            continue
+        nodes, slots, counts = np.unique(own, return_inverse=True, return_counts=True)
         sums = result.new_zeros((len(result), len(nodes)))
         sums.index_add_(1, torch.as_tensor(slots, device=result.device), per_channel)
         real = nodes != NO_NODE

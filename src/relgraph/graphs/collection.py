@@ -15,15 +15,17 @@ from relgraph.storage.tables import Table
 class Graphs:
     """One graph per input. In each statistic, row i is input i and column j is node j."""
 
-    def __init__(self, table: Table, layout: Layout) -> None:
+    def __init__(self, table: Table, layout: Layout, device: Any = None) -> None:
         self.table, self.layout = table, layout
+        self.device = device
+        """The torch device that computes further statistics, unless that is the CPU."""
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __getitem__(self, rows: Any) -> "Graphs":
         """The graphs that an index, a slice, a mask or a list of indices picks. Reads nothing."""
-        return Graphs(self.table.select(rows), self.layout)
+        return Graphs(self.table.select(rows), self.layout, self.device)
 
     def __repr__(self) -> str:
         return f"<{len(self)} graphs over node layers of sizes {self.layout.sizes}>"
@@ -52,9 +54,15 @@ class Graphs:
     def importance(self) -> np.ndarray:
         if "importance" in self.table.columns:
             return self.table.read("importance")
-        from relgraph.graphs.importance import importance  # numba, which reading does without
+        # Imported late, since reading a store needs neither numba nor torch.
+        out_degree, target, relevance = map(self.table.read, ("out_degree", "target", "relevance"))
+        if self.device is None:
+            from relgraph.graphs.cpu import importance as on_cpu
 
-        return importance(*map(self.table.read, ("out_degree", "target", "relevance")))
+            return on_cpu.importance(out_degree, target, relevance)
+        from relgraph.graphs.device import importance as on_device
+
+        return on_device.importance(out_degree, target, relevance, self.layout, self.device)
 
     @property
     def outer_edges(self) -> np.ndarray:

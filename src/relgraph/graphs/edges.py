@@ -21,8 +21,10 @@ class Factored:
     weight: Tensor
     scales: Tensor
 
-    def full(self) -> Tensor:
-        return self.inputs[:, None, :] * self.weight * self.scales[:, :, None]
+    def formed(self, images: slice) -> Tensor:
+        """In float32 and in the kernel's order of products, so that both keep the same edges."""
+        products = self.inputs[images, None, :].float() * self.weight.float()
+        return products.mul_(self.scales[images, :, None].float())
 
 
 Edges = Factored | Tensor

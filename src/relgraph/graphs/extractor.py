@@ -13,12 +13,14 @@ from relgraph.errors import InputError, UnsupportedModelError, unknown
 from relgraph.graphs import vocabulary
 from relgraph.graphs.activations import layer_activations, node_activations, pool
 from relgraph.graphs.collection import Graphs
+from relgraph.graphs.cpu.selection import KernelSelector
+from relgraph.graphs.device.selection import TorchSelector
+from relgraph.graphs.edge_lists import EdgeLists
 from relgraph.graphs.gradients import Derivatives, GradientPropagation
+from relgraph.graphs.groups import Group, budgets, groups_of
 from relgraph.graphs.network import Depth, Network
 from relgraph.graphs.propagation import Propagation, WeightCache
-from relgraph.graphs.selection import EdgeLists, Selector, budgets
 from relgraph.graphs.tape import Observer, Tape, record
-from relgraph.graphs.weighted import Dense
 from relgraph.runtime import device_of, exact_float32, fitting_batch, for_evaluation
 from relgraph.storage.tables import MemoryTable
 
@@ -60,32 +62,44 @@ class GraphExtractor:
         if rule not in RULES:
             raise InputError(unknown("rule", rule, RULES))
         self.model, self.depth, self.keep, self.alpha, self.rule = model, depth, keep, alpha, rule
-        self._weights, self.selector = WeightCache(), Selector()
+        self._weights, self._kernel_selector = WeightCache(), KernelSelector()
         self._batch_sizes: dict[tuple[Any, ...], int] = {}
 
-    def __call__(self, images: Tensor | np.ndarray, activations: bool = False) -> Graphs:
-        """With `activations`, the graphs' table also holds what the baselines need."""
+    def __call__(self, images: Tensor | np.ndarray) -> Graphs:
+        return self.extract(images)
+
+    def extract(
+        self,
+        images: Tensor | np.ndarray,
+        *,
+        edges: bool = True,
+        layers: bool = False,
+        nodes: bool = False,
+    ) -> Graphs:
+        """With the logits, and as asked, the edges and the activations of layers and of nodes."""
         if not len(images):
-            return self(np.zeros((1, *images.shape[1:]), np.float32), activations)[:0]
-        size = self.batch_size(images.shape[1:])
-        extras: list[dict[str, Tensor]] = []
+            blank = np.zeros((1, *images.shape[1:]), np.float32)
+            return self.extract(blank, edges=edges, layers=layers, nodes=nodes)[:0]
+        size, columns = self.batch_size(images.shape[1:]), {}
         with _not_training():
             for start in range(0, len(images), size):
-                tape, network = self.trace(
-                    images[start : start + size], pool if activations else None
-                )
-                limits = budgets(network, self.keep_for(network))
+                rows = slice(start, start + size)
+                tape, network = self.trace(images[rows], pool if layers else None)
+                n_kept = sum(budgets(network, self.keep_for(network))) if edges else 0
                 if start == 0:
                     layout = network.layout
-                    lists = EdgeLists(len(images), layout.n_nodes, sum(limits))
-                elif network.layout != layout or sum(limits) != lists.targets.shape[1]:
+                    lists = EdgeLists.empty(len(images), layout.n_nodes, n_kept)
+                elif network.layout != layout or n_kept != lists.targets.shape[1]:
                     raise UnsupportedModelError("the covered layers differ from input to input")
-                rows = lists.rows(slice(start, start + size))
-                self.selector.select(network, self.propagate(tape, network), limits, rows)
-                extras.append(_side_products(tape, network, activations))
-        columns = {name: np.concatenate([part[name] for part in extras]) for name in extras[0]}
+                if edges:
+                    self.selector.fill(self.groups(tape, network), lists.rows(rows))
+                for name, values in _side_products(tape, network, layers, nodes).items():
+                    if start == 0:
+                        columns[name] = np.empty((len(images), values.shape[1]), np.float32)
+                    torch.from_numpy(columns[name][rows]).copy_(values.detach())
         columns["prediction"] = columns["logits"].argmax(1)
-        return Graphs(MemoryTable(lists.columns(layout.n_measured) | columns), layout)
+        columns |= lists.columns(layout.n_measured) if edges else {}
+        return Graphs(MemoryTable(columns), layout, self.device)
 
     def input_relevance(self, images: Tensor | np.ndarray) -> np.ndarray:
         """The relevance that reaches the deepest covered nodes: with depth="all", a heatmap."""
@@ -109,11 +123,8 @@ class GraphExtractor:
             tape = record(model, batch, saves, observer)
         else:
             with torch.enable_grad():
-                tracked, derivatives = (
-                    batch.requires_grad_().clone(),
-                    Derivatives(self.rule == "guided"),
-                )
-                tape = record(model, tracked, saves, observer, derivatives)
+                derivatives = Derivatives(self.rule == "guided")
+                tape = record(model, batch.requires_grad_().clone(), saves, observer, derivatives)
         return tape, Network(tape.output, self.depth)
 
     def propagate(
@@ -122,6 +133,19 @@ class GraphExtractor:
         if self.rule != "alpha-beta":
             return GradientPropagation(network, tape.logits, tape.watcher, self._weights, to_ends)
         return Propagation(network, tape.logits, self.alpha, self._weights, to_ends)
+
+    def groups(self, tape: Tape, network: Network) -> Iterator[Group]:
+        return groups_of(network, self.propagate(tape, network), self.keep_for(network))
+
+    @property
+    def device(self) -> torch.device | None:
+        """Where edges are selected and measured in torch. None is the CPU, with its kernels."""
+        device = device_of(self.model)
+        return None if device.type == "cpu" else device
+
+    @property
+    def selector(self) -> KernelSelector | TorchSelector:
+        return self._kernel_selector if self.device is None else TorchSelector()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -142,11 +166,7 @@ class GraphExtractor:
                         f"the model does not take inputs of shape {tuple(shape)} (the first axis "
                         f"of a batch counts its images): {error}"
                     ) from error
-            formed = [
-                layer.wiring.n_edges
-                for layer in network.layers
-                if not (isinstance(layer, Dense) and layer.is_factored)
-            ]
+            formed = [layer.wiring.n_edges for layer in network.layers if not layer.is_factored]
             n_kept = sum(budgets(network, self.keep_for(network)))
             per_image = tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
             self._batch_sizes[key] = fitting_batch(per_image, device_of(self.model), 256)
@@ -173,9 +193,6 @@ def _not_training() -> Iterator[None]:
         yield
 
 
-def _side_products(tape: Tape, network: Network, activations: bool) -> dict[str, Any]:
-    products = {"logits": tape.logits.float()}
-    if activations:
-        products["node_activations"] = node_activations(tape, network)
-        products |= layer_activations(tape)
-    return {name: tensor.detach().cpu().numpy() for name, tensor in products.items()}
+def _side_products(tape: Tape, network: Network, layers: bool, nodes: bool) -> dict[str, Tensor]:
+    products = {"logits": tape.logits} | (layer_activations(tape) if layers else {})
+    return products | ({"node_activations": node_activations(tape, network)} if nodes else {})

@@ -71,13 +71,6 @@ class GradientPropagation:
             if isinstance(layer, Sum):
                 yield layer, layer.edges([summand * gradient for summand in layer.summands()])
             elif isinstance(layer, Weighted):
-                split, gradient = (
-                    self._cache.split(position, layer.weight),
-                    gradient.to(layer.weight.dtype),
-                )
-                yield (
-                    layer,
-                    layer.edges(
-                        [Term(layer.read_inputs(), split.whole, gradient)], gradient, split
-                    ),
-                )
+                split = self._cache.split(position, layer.weight)
+                term = Term(layer.read_inputs(), split.whole, gradient.to(layer.weight.dtype))
+                yield layer, layer.edges([term], term.scales, split)

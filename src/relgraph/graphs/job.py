@@ -6,7 +6,7 @@ from relgraph.data.store import Dataset
 from relgraph.graphs.activations import record_activations
 from relgraph.graphs.extractor import GraphExtractor
 from relgraph.graphs.sets import shard_inputs
-from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE, stored_columns
+from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE, degree_columns, stored_columns
 from relgraph.models.header import with_model_labels
 from relgraph.models.store import model_for
 from relgraph.runtime import batch_size
@@ -21,6 +21,7 @@ def extract_graph_shard(task: Task) -> None:
     model = model_for(task)
     extractor = GraphExtractor(model, **task.parameters["graph"])
     inputs, timed = shard_inputs(task), Stopwatch()
+    is_whole = not task.parameters["degrees_only"]
     # The empty batch loads the kernels before any timing, and gives an empty shard its columns.
     nothing = inputs.select(slice(0))
     size = extractor.batch_size(nothing.read("image").shape[1:])
@@ -31,9 +32,9 @@ def extract_graph_shard(task: Task) -> None:
         for index, batch in enumerate([nothing, *inputs.batches(size)]):
             images = batch.read("image")
             with timed("graphs" if index else "start", len(batch)):
-                graphs = extractor(images, activations=True)
+                graphs = extractor.extract(images, layers=is_whole, nodes=is_whole)
             with timed("importance" if index else "start", len(batch)):
-                columns = stored_columns(graphs)
+                columns = stored_columns(graphs) if is_whole else degree_columns(graphs)
             if index == 1:
                 with timed("forward", len(batch)):
                     record_activations(model, torch.from_numpy(images))

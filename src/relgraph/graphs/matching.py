@@ -5,9 +5,10 @@ import torch
 from torch import Tensor
 
 from relgraph.graphs import rules, vocabulary
+from relgraph.graphs.convolution import Convolution
 from relgraph.graphs.rules import NoRuleError, Rule
 from relgraph.graphs.tape import Call, Value
-from relgraph.graphs.weighted import Convolution, Dense, Sum, Weighted
+from relgraph.graphs.weighted import Dense, Sum, Weighted
 
 
 def rule_for(value: Value, is_output: bool) -> Rule:

@@ -21,18 +21,23 @@ def open_graphs(path: str | Path) -> Graphs:
     return Graphs(store, Layout.from_dict(store.header["layout"]))
 
 
+def degree_columns(graphs: Graphs) -> dict[str, Any]:
+    return {"degree": graphs.degree.astype(_node_type(graphs)), "prediction": graphs.prediction}
+
+
 def stored_columns(graphs: Graphs) -> dict[str, Any]:
-    """Edge lists and all three statistics, with integers in the smallest type that holds them."""
-    node = np.int16 if graphs.layout.n_nodes < 2**15 else np.int32
-    target = graphs.table.read("target")
+    """Edge lists and all three statistics."""
+    node, target = _node_type(graphs), graphs.table.read("target")
     outer_index, outer_relevance = graphs.outer_edge_lists
-    return {
+    return degree_columns(graphs) | {
         "out_degree": graphs.table.read("out_degree").astype(node),
         "target": Ragged(target.values.astype(node), target.offsets),
         "relevance": graphs.table.read("relevance"),
-        "degree": graphs.degree.astype(node),
         "importance": graphs.importance,
         "outer_index": outer_index,
         "outer_relevance": outer_relevance,
-        "prediction": graphs.prediction,
     }
+
+
+def _node_type(graphs: Graphs) -> type:
+    return np.int16 if graphs.layout.n_nodes < 2**15 else np.int32

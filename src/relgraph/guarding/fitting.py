@@ -96,19 +96,26 @@ def fit_screen(
         batches = prepared.batches(table)
         return np.concatenate([[], *(prepared.score(prepared.measure(b), fitted) for b in batches)])
 
-    test, fit = _part(clean, Part.TEST), _part(clean, Part.FIT)
+    test = _part(clean, Part.TEST)
     held_back = HeldBack(scores(test), test.read("label"), {}, {})
     for entry, table in zip(attacks, sets, strict=True):
         tested = _part(table, Part.TEST)
         for name, rounded in ((entry.name, False), (f"{entry.name}, 8 bits", True)):
             held_back.attacked[name] = scores(tested.select(tested.read("rounded") == rounded))
             held_back.threats[name] = entry.threat()
-    profile = class_profile(fit.read("degree"), fit.read("prediction"), examples.n_classes)
+    screen = Screen(analyser, prepared, fitted, scores(_part(clean, Part.CALIBRATION)))
     return (
-        Screen(analyser, prepared, fitted, scores(_part(clean, Part.CALIBRATION))),
+        screen,
         held_back,
-        profile,
+        _normal_degrees(extractor, images[parts == Part.FIT], examples.n_classes),
     )
+
+
+def _normal_degrees(extractor: GraphExtractor, images: Tensor, n_classes: int) -> State:
+    """For `relgraph explain`, which draws a graph even where the detector uses none."""
+    batches = map(extractor, images.split(extractor.batch_size(images.shape[1:])))
+    degrees, predictions = zip(*((own.degree, own.prediction) for own in batches), strict=True)
+    return class_profile(np.concatenate(degrees), np.concatenate(predictions), n_classes)
 
 
 def _split(labels: np.ndarray, fpr: float, seed: int) -> np.ndarray:

@@ -129,7 +129,7 @@ def _refuse_another_model(
 ) -> None:
     refusal = f"{path} was fitted for another model, or for other weights"
     try:
-        graphs = extractor(probes["images"])
+        graphs = extractor.extract(probes["images"], edges=False)
     except InputError as error:
         raise InputError(f"{refusal}: {error}") from error
     found, expected = graphs.table.read("logits"), probes["logits"]

@@ -35,12 +35,12 @@ def train(
         seen, total_loss = 0, torch.zeros((), device=device)
         # Seeded by epoch, so a resumed run needs no saved random state.
         with seeded(seed, epoch):
-            for images, labels in _shuffled_batches(examples, settings.batch_size):
+            for images, labels in _shuffled_batches(examples, settings.batch_size, device):
                 seen += len(labels)
                 progress = (epoch + seen / len(examples)) / settings.epochs
                 optimizer.param_groups[0]["lr"] = settings.learning_rate * _rate(progress)
-                logits = model(_augment(images, settings.augment).to(device))
-                loss = functional.cross_entropy(logits, labels.to(device))
+                logits = model(_augment(images, settings.augment))
+                loss = functional.cross_entropy(logits, labels)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
@@ -48,7 +48,9 @@ def train(
         if not total_loss.isfinite():
             raise InputError(f"training diverged in epoch {epoch + 1}: lower `learning_rate`")
         _save(model, optimizer, epoch + 1, checkpoint)
-        print(f"epoch {epoch + 1}/{settings.epochs}: loss {total_loss / seen:.4f}", flush=True)
+        print(
+            f"epoch {epoch + 1}/{settings.epochs}: loss {total_loss.item() / seen:.4f}", flush=True
+        )
     model.eval()
 
 
@@ -66,14 +68,16 @@ def _rate(progress: float) -> float:
     return 0.01 + 0.495 * (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP)))
 
 
-def _shuffled_batches(examples: Table, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+def _shuffled_batches(
+    examples: Table, size: int, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Shuffle blocks of rows and the rows in each block, so that one block is in memory."""
     n_bytes = len(examples) * examples.select(0).read("image").nbytes
     n_blocks = min(math.ceil(n_bytes / _SHUFFLE_BYTES), math.ceil(len(examples) / size))
     blocks = np.array_split(np.arange(len(examples)), n_blocks)
     for index in torch.randperm(n_blocks).tolist():
         images, labels = (
-            torch.from_numpy(examples.take(c, blocks[index])) for c in ("image", "label")
+            torch.from_numpy(examples.take(c, blocks[index])).to(device) for c in ("image", "label")
         )
         # Even batches: a last one of a single image would break BatchNorm.
         for rows in torch.randperm(len(labels)).tensor_split(max(1, round(len(labels) / size))):
@@ -82,7 +86,9 @@ def _shuffled_batches(examples: Table, size: int) -> Iterator[tuple[Tensor, Tens
 
 def _augment(images: Tensor, changes: Sequence[str]) -> Tensor:
     if "mirror" in changes:
-        images = torch.where(torch.rand(len(images), 1, 1, 1) < 0.5, images, images.flip(-1))
+        # Drawn on the CPU, so that a seed means the same on every device.
+        stays = torch.rand(len(images), 1, 1, 1) < 0.5
+        images = torch.where(stays.to(images.device), images, images.flip(-1))
     if "shift" in changes:
         height, width = images.shape[-2:]
         reach = max(1, min(height, width) // 12)

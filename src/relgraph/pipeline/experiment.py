@@ -20,7 +20,7 @@ _GRAPHS_PER_SHARD_IMAGE = 50
 
 
 class ExperimentPlan:
-    """A `brief` one leaves out the harmless changes, and every fit but that on all attacks."""
+    """A `brief` one has no harmless changes, stores only degrees, and fits on all attacks alone."""
 
     def __init__(
         self, jobs: Jobs, config: Config, experiment: Experiment, seed: int, brief: bool = False
@@ -188,7 +188,8 @@ class ExperimentPlan:
         )
 
     def _plan_graphs(self, name: str) -> None:
-        graphs = self._add_for_set("graphs", name, "relgraph.graphs.job:extract_graph_shard", {})
+        code = "relgraph.graphs.job:extract_graph_shard"
+        graphs = self._add_for_set("graphs", name, code, {}, degrees_only=self._brief)
         self.files[f"graphs/{name}"] = graphs.shards()
         self.files[f"activations/{name}"] = graphs.shards("activations")
 

@@ -1,8 +1,6 @@
 """Reading shards lazily, alone or as one store."""
 
-import itertools
 import json
-import math
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.storage import ZipStore
 
 from relgraph.errors import StoreError
+from relgraph.storage.chunks import ChunkedArray, decode, in_threads
 from relgraph.storage.columns import Ragged, is_range
 from relgraph.storage.header import Format, Header
 from relgraph.storage.tables import Chain, Table
@@ -26,7 +23,7 @@ class _Recent:
     """
 
     def __init__(self) -> None:
-        self.spans: dict[str, tuple[Path, int, np.ndarray]] = {}
+        self.spans: dict[str, tuple[Path, range, np.ndarray]] = {}
 
 
 class Shard(Table):
@@ -34,10 +31,10 @@ class Shard(Table):
         self.path = Path(path)
         self._recent = recent or _Recent()
         self._offsets: dict[str, np.ndarray] = {}
-        with self._naming_damage(), zipfile.ZipFile(self.path) as archive:
+        with self._opened() as archive:
             self.header: Header = json.loads(archive.read("zarr.json")).get("attributes", {})
             file_format.check(self.header, self.path)
-            self._chunk_rows = {name: _check_chunks(archive, name) for name in self._array_names()}
+            self._arrays = {name: _whole_array(archive, name) for name in self._array_names()}
 
     @property
     def columns(self) -> Collection[str]:
@@ -49,52 +46,61 @@ class Shard(Table):
     def take(self, column: str, rows: np.ndarray) -> Any:
         if self.header["columns"][column] == "ragged":
             return self._take_ragged(column, rows)
+        array = self._arrays[column]
         if is_range(rows):
-            return self._span(column, int(rows[0]), int(rows[-1]) + 1)
-        with self._array(column) as array:
-            return array.oindex[rows] if len(rows) else np.empty((0, *array.shape[1:]), array.dtype)
+            return self._span(array, int(rows[0]), int(rows[-1]) + 1)
+        result = np.empty((len(rows), *array.shape[1:]), array.dtype)
+        chunks, within = np.divmod(rows, array.chunk_rows)
+        for chunk in np.unique(chunks).tolist():
+            own = chunks == chunk
+            result[own] = self._recent_chunks(array, chunk, chunk + 1)[within[own]]
+        return result
 
     def _take_ragged(self, column: str, rows: np.ndarray) -> Ragged:
         if column not in self._offsets:
-            with self._array(f"{column}_count") as counts:
-                self._offsets[column] = np.concatenate([[0], np.cumsum(counts[:])])
+            counts = self._span(self._arrays[f"{column}_count"], 0, len(self))
+            self._offsets[column] = np.concatenate([[0], np.cumsum(counts)])
         first, last = (rows.min(), rows.max()) if len(rows) else (0, -1)
         offsets = self._offsets[column][first : last + 2]
-        values = self._span(column, int(offsets[0]), int(offsets[-1]))
+        values = self._span(self._arrays[column], int(offsets[0]), int(offsets[-1]))
         return Ragged(values, offsets - offsets[0])[rows - first]
 
-    def _span(self, name: str, start: int, stop: int) -> np.ndarray:
-        chunk = self._chunk_rows[name]
-        if stop - start > chunk:
-            with self._array(name) as array:
-                return array[start:stop]
-        path, first, decoded = self._recent.spans.get(name, (None, 0, np.empty(0)))
-        if path != self.path or start < first or stop > first + len(decoded):
-            first = start - start % chunk
-            with self._array(name) as array:
-                decoded = array[first : math.ceil(stop / chunk) * chunk]
-            self._recent.spans[name] = self.path, first, decoded
-        return decoded[start - first : stop - first].copy()
+    def _span(self, array: ChunkedArray, start: int, stop: int) -> np.ndarray:
+        first, skipped = divmod(start, array.chunk_rows)
+        chunks, wanted = (
+            (first, -(-stop // array.chunk_rows)),
+            slice(skipped, skipped + stop - start),
+        )
+        if stop - start > array.chunk_rows:
+            return self._decode(array, *chunks)[wanted]
+        return self._recent_chunks(array, *chunks)[wanted].copy()
+
+    def _recent_chunks(self, array: ChunkedArray, first: int, stop: int) -> np.ndarray:
+        """The rows from the start of chunk `first`, through chunk `stop` − 1 at the least."""
+        path, held, rows = self._recent.spans.get(array.name, (None, range(0), np.empty(0)))
+        if path != self.path or first < held.start or stop > held.stop:
+            held, rows = range(first, stop), self._decode(array, first, stop)
+            self._recent.spans[array.name] = self.path, held, rows
+        return rows[(first - held.start) * array.chunk_rows :]
+
+    def _decode(self, array: ChunkedArray, first: int, stop: int) -> np.ndarray:
+        rows = np.empty(((stop - first) * array.chunk_rows, *array.shape[1:]), array.dtype)
+        if rows.size:
+            with self._opened() as archive:
+                chunks = (archive.read(array.key(index)) for index in range(first, stop))
+                list(in_threads(decode, stop - first, chunks, np.split(rows, stop - first)))
+        return rows
 
     def _array_names(self) -> Iterator[str]:
         for name, kind in self.header["columns"].items():
             yield from [name, f"{name}_count"] if kind == "ragged" else [name]
 
     @contextmanager
-    def _array(self, name: str) -> Iterator[Any]:
+    def _opened(self) -> Iterator[zipfile.ZipFile]:
         # Opened for each read: a store may have more shards than a process may have open files.
-        with self._naming_damage():
-            store = ZipStore(self.path, mode="r")
-            array = zarr.open_array(store, path=name, mode="r", zarr_format=3)
-            try:
-                yield array
-            finally:
-                store.close()
-
-    @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
         try:
-            yield
+            with zipfile.ZipFile(self.path) as archive:
+                yield archive
         except (zipfile.BadZipFile, KeyError, OSError, EOFError, RuntimeError, ValueError) as error:
             raise StoreError(
                 f"the store {self.path} is missing or damaged ({error}). "
@@ -102,14 +108,12 @@ class Shard(Table):
             ) from error
 
 
-def _check_chunks(archive: zipfile.ZipFile, name: str) -> int:
-    """Raise KeyError for an absent chunk, which zarr would read as zeros. Give a chunk's rows."""
-    metadata = json.loads(archive.read(f"{name}/zarr.json"))
-    chunk = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-    grid = [range(-(-size // step)) for size, step in zip(metadata["shape"], chunk, strict=True)]
-    for position in itertools.product(*grid):
-        archive.getinfo("/".join([name, "c", *map(str, position)]))
-    return chunk[0]
+def _whole_array(archive: zipfile.ZipFile, name: str) -> ChunkedArray:
+    """Raises KeyError for an absent chunk, so that damage shows when the store is opened."""
+    array = ChunkedArray.from_metadata(name, json.loads(archive.read(f"{name}/zarr.json")))
+    for index in range(array.n_chunks):
+        archive.getinfo(array.key(index))
+    return array
 
 
 class Store(Chain):

@@ -5,67 +5,53 @@ import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.storage import MemoryStore
 
 from relgraph.storage.atomic import atomic_path
+from relgraph.storage.chunks import ChunkedArray, encode, in_threads
 from relgraph.storage.columns import Ragged, concatenate
 from relgraph.storage.header import Format
 
 _CHUNK_BYTES = 4 << 20
-_UNBOUNDED = 1 << 40
+
+Chunks = dict[str, np.ndarray]
 
 
 class _ArrayWriter:
-    """Has zarr encode whole chunks in memory, and moves each into the archive once.
+    """Gives out whole chunks only, since a zip entry cannot be rewritten."""
 
-    A zip entry cannot be rewritten, which rules out appending through zarr's own ZipStore.
-    """
-
-    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        self._archive, self._name = archive, name
-        self._encoded: dict[str, Any] = {}
-        self._array: Any = None
+    def __init__(self, name: str, rows: np.ndarray) -> None:
+        chunk_rows = max(1, _CHUNK_BYTES // max(1, math.prod(rows.shape[1:]) * rows.itemsize))
+        self.array = ChunkedArray(name, (0, *rows.shape[1:]), np.dtype(rows.dtype.name), chunk_rows)
         self._pending: list[np.ndarray] = []
-        self._written = self._waiting = 0
+        self._n_waiting = 0
 
-    def append(self, rows: np.ndarray) -> None:
-        self._pending.append(rows)
-        self._waiting += len(rows)
-        chunk = max(1, _CHUNK_BYTES // max(1, math.prod(rows.shape[1:]) * rows.itemsize))
-        if self._waiting >= chunk:
-            self._write(self._waiting - self._waiting % chunk, chunk)
+    def append(self, rows: np.ndarray) -> Chunks:
+        self._pending.append(rows.astype(self.array.dtype, copy=False))
+        self._n_waiting += len(rows)
+        return self._cut(self._n_waiting - self._n_waiting % self.array.chunk_rows)
 
-    def close(self) -> None:
-        self._write(self._waiting, chunk=max(1, self._waiting))
-        metadata = json.loads(self._encoded["zarr.json"].to_bytes())
-        metadata["shape"][0] = self._written
-        self._archive.writestr(f"{self._name}/zarr.json", json.dumps(metadata))
+    def close(self) -> Chunks:
+        if not self.array.shape[0]:  # a short array is one chunk, without padding
+            self.array = replace(self.array, chunk_rows=max(1, self._n_waiting))
+        padding = -self._n_waiting % self.array.chunk_rows
+        self._pending.append(np.zeros((padding, *self.array.shape[1:]), self.array.dtype))
+        return self._cut(self._n_waiting)
 
-    def _write(self, count: int, chunk: int) -> None:
-        rows = concatenate(self._pending)
-        if self._array is None:
-            self._array = zarr.create_array(
-                MemoryStore(self._encoded),
-                shape=(_UNBOUNDED, *rows.shape[1:]),
-                chunks=(chunk, *(max(1, size) for size in rows.shape[1:])),
-                dtype=rows.dtype,
-                # Blosc alone decodes a truncated chunk without complaint.
-                compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
-                # Then an absent chunk is always damage, never a chunk of zeros.
-                config={"write_empty_chunks": True},
-            )
-        if count:
-            self._array[self._written : self._written + count] = rows[:count]
-        self._written += count
-        self._pending, self._waiting = [rows[count:].copy()], len(rows) - count
-        for key in sorted(self._encoded.keys() - {"zarr.json"}):
-            self._archive.writestr(f"{self._name}/{key}", self._encoded.pop(key).to_bytes())
+    def _cut(self, count: int) -> Chunks:
+        if not count:
+            return {}
+        rows, before, size = concatenate(self._pending), self.array, self.array.chunk_rows
+        self._pending, self._n_waiting = [rows[count:].copy()], self._n_waiting - count
+        self.array = replace(before, shape=(before.shape[0] + count, *before.shape[1:]))
+        return {
+            before.key(index): rows[at * size : (at + 1) * size]
+            for at, index in enumerate(range(before.n_chunks, self.array.n_chunks))
+        }
 
 
 class ShardWriter:
@@ -78,27 +64,35 @@ class ShardWriter:
         self._rows = 0
 
     def append(self, columns: Mapping[str, np.ndarray | Ragged]) -> None:
+        chunks: Chunks = {}
         for name, column in columns.items():
             if isinstance(column, Ragged):
                 self._columns[name] = "ragged"
-                self._array(name).append(column.values)
-                self._array(f"{name}_count").append(column.lengths)
+                chunks |= self._append(name, column.values)
+                chunks |= self._append(f"{name}_count", column.lengths)
             else:
                 self._columns[name] = "dense"
-                self._array(name).append(column)
+                chunks |= self._append(name, column)
+        self._write(chunks)
         self._rows += len(next(iter(columns.values())))
 
     def close(self, file_format: Format) -> None:
-        for array in self._arrays.values():
-            array.close()
+        self._write({k: rows for own in self._arrays.values() for k, rows in own.close().items()})
+        for name, writer in self._arrays.items():
+            self._archive.writestr(f"{name}/zarr.json", writer.array.metadata())
         header = file_format.header({**self.fields, "rows": self._rows, "columns": self._columns})
         group = {"zarr_format": 3, "node_type": "group", "attributes": header}
         self._archive.writestr("zarr.json", json.dumps(group))
 
-    def _array(self, name: str) -> _ArrayWriter:
+    def _append(self, name: str, rows: np.ndarray) -> Chunks:
         if name not in self._arrays:
-            self._arrays[name] = _ArrayWriter(self._archive, name)
-        return self._arrays[name]
+            self._arrays[name] = _ArrayWriter(name, rows)
+        return self._arrays[name].append(rows)
+
+    def _write(self, chunks: Chunks) -> None:
+        encoded = in_threads(encode, len(chunks), chunks.values())
+        for key, content in zip(chunks, encoded, strict=True):
+            self._archive.writestr(key, content)
 
 
 @contextmanager

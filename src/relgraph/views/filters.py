@@ -28,16 +28,22 @@ def median_filter(images: Tensor, window: int) -> Tensor:
 
 
 def gaussian_blur(images: Tensor, sigma: float) -> Tensor:
-    reach, channels = math.ceil(2 * sigma), images.shape[1]
-    taps = torch.arange(-reach, reach + 1).to(images).div(sigma).square().div(-2).softmax(0)
+    reach = math.ceil(2 * sigma)
+    taps = torch.arange(-reach, reach + 1).div(sigma).square().div(-2).softmax(0).tolist()
     blurred = functional.pad(images, (reach,) * 4, mode="replicate")
-    for kernel in (taps[:, None], taps[None, :]):
-        blurred = functional.conv2d(blurred, kernel.expand(channels, 1, -1, -1), groups=channels)
+    # A sum of shifted copies: convolutions are slow on so few channels.
+    for axis in (2, 3):
+        copies = [blurred.narrow(axis, start, images.shape[axis]) for start in range(len(taps))]
+        blurred = copies[0] * taps[0]
+        for copy, tap in zip(copies[1:], taps[1:], strict=True):
+            blurred.add_(copy, alpha=tap)
     return blurred
 
 
 def warp(images: Tensor, maps: Tensor) -> Tensor:
     """Resample each image at `maps` · (x, y, 1), in pixels from its centre."""
-    half = images.new_tensor([images.shape[3], images.shape[2], 2]) / 2
-    grid = functional.affine_grid(maps * half / half[:2, None], list(images.shape), False)
+    half = images.new_tensor([images.shape[3], images.shape[2]]) / 2
+    x, y = (torch.arange(n).to(images) - (n - 1) / 2 for n in (images.shape[3], images.shape[2]))
+    per_x, per_y, offset = (maps / half[:, None])[..., None, None].unbind(2)
+    grid = (per_x * x + (per_y * y[:, None] + offset)).permute(0, 2, 3, 1)
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -12,7 +12,7 @@ from relgraph.storage.stopwatch import Stopwatch
 from relgraph.storage.tables import Beside
 from relgraph.storage.task import Task
 from relgraph.storage.writer import write_shard
-from relgraph.views.comparison import compare_views
+from relgraph.views.measuring import compare_views
 from relgraph.views.settings import View
 from relgraph.views.store import VIEWS, read_key
 

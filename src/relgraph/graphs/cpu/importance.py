@@ -4,8 +4,8 @@ import numpy as np
 from numba import njit
 from numpy import float32, uint64
 
-from relgraph.graphs.simd import LANES, raise_lanes
-from relgraph.graphs.threads import over_images
+from relgraph.graphs.cpu.simd import LANES, raise_lanes
+from relgraph.graphs.cpu.threads import over_images
 from relgraph.storage.columns import Ragged
 
 _EDGES_PER_STEP = 1 << 17

@@ -1,33 +1,26 @@
-"""How many edges two graphs share."""
+"""The edges that two graphs share, by marking one's targets and looking up the other's."""
 
 import numpy as np
 from numba import njit
 from numpy import uint64
 
-from relgraph.graphs.collection import Graphs
-from relgraph.graphs.threads import over_images
+from relgraph.graphs.cpu.threads import over_images
+from relgraph.storage.columns import Ragged
+
+Lists = tuple[np.ndarray, Ragged]
 
 
-def edge_overlap(first: Graphs, second: Graphs) -> np.ndarray:
-    """Per input and layer of sources: twice the shared edges over both graphs' edges."""
-    lists = []
-    for graphs in (first, second):
-        target = graphs.table.read("target")
-        counts, targets = (
-            np.ascontiguousarray(a, np.int32)
-            for a in (graphs.table.read("out_degree"), target.values)
-        )
-        lists.append((counts, targets, target.offsets))
-    shared = np.zeros(lists[0][0].shape, np.int32)
-    n_nodes = first.layout.n_nodes
+def count_shared(first: Lists, second: Lists, n_nodes: int) -> np.ndarray:
+    """For each image and source. A pair of lists is its out-degrees and its targets."""
+    arrays = []
+    for counts, target in (first, second):
+        arrays += [np.ascontiguousarray(a, np.int32) for a in (counts, target.values)]
+        arrays.append(target.offsets)
+    shared = np.zeros(first[0].shape, np.int32)
     over_images(
-        lambda *rows: _count_shared(*lists[0], *lists[1], n_nodes, shared, *rows),
-        len(first),
-        len(lists[0][1]),
+        lambda *rows: _count_shared(*arrays, n_nodes, shared, *rows), len(shared), len(arrays[1])
     )
-    starts = first.layout.starts[: first.layout.n_measured_layers]
-    both = np.add.reduceat(lists[0][0] + lists[1][0], starts, axis=1)
-    return ((2 * np.add.reduceat(shared, starts, axis=1) + 1e-6) / (both + 1e-6)).astype(np.float32)
+    return shared
 
 
 @njit(nogil=True, cache=True)

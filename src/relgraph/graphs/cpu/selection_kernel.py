@@ -10,7 +10,7 @@ from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, uint64
 
-from relgraph.graphs.simd import SCAN_WIDTH, count_bits, passing_bits
+from relgraph.graphs.cpu.simd import SCAN_WIDTH, count_bits, passing_bits
 
 # The columns of a block table. Offsets are into the joined arrays of all its layers.
 N_ROWS, N_COLUMNS, FIRST_ROW, FIRST_INPUT, FIRST_WEIGHT = range(5)

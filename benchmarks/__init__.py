@@ -1,0 +1,1 @@
+"""Every stage and interface, timed beside its peer. See docs/speed.md."""

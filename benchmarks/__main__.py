@@ -1,0 +1,31 @@
+"""python -m benchmarks [part]...: each part prints a Markdown table."""
+
+import argparse
+
+import torch
+
+from benchmarks import attacks, graphs, guards, pipeline, stores, wsr
+
+# The peak of `memory` is the process's, so it comes first.
+PARTS = {
+    "memory": graphs.memory,
+    "dense": graphs.dense,
+    "whole": graphs.whole,
+    "wsr": wsr.scoring,
+    "attacks": attacks.against_torchattacks,
+    "store": stores.writing_and_reading,
+    "guard": guards.tensors,
+    "files": guards.files,
+    "run": pipeline.default_run,
+    "growth": pipeline.growth,
+    "kills": pipeline.kills,
+}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("parts", nargs="*", help=f"by default all of: {', '.join(PARTS)}")
+chosen = parser.parse_args().parts or PARTS
+if unknown := set(chosen) - PARTS.keys():
+    parser.error(f"there is no part {unknown.pop()!r}")
+for name in (name for name in PARTS if name in chosen):
+    torch.manual_seed(0)
+    PARTS[name]()

@@ -1,0 +1,73 @@
+"""Keeping the strongest edges of a batch with the kernel, a group of layers at a time."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relgraph.graphs.cpu.selection_kernel import select_edges
+from relgraph.graphs.cpu.threads import over_images
+from relgraph.graphs.edge_lists import EdgeLists
+from relgraph.graphs.groups import Group, check_finite
+
+
+class KernelSelector:
+    def __init__(self) -> None:
+        self._joined: dict[int, tuple[list[Tensor], np.ndarray, np.ndarray]] = {}
+
+    def fill(self, groups: Iterable[Group], lists: EdgeLists) -> None:
+        for group in groups:
+            if group.budget:
+                self._append(group, group.budget, *group.targets, group.first_source, lists)
+
+    def strongest(self, group: Group, budget: int) -> tuple[Tensor, Tensor]:
+        """Each image's places and relevances, both padded with 0 to `budget`."""
+        n_rows, widest = group.shapes[:, 0].sum(), group.shapes[:, 1].max()
+        lists = EdgeLists.empty(len(group.sample), max(n_rows, widest), budget)
+        lists.targets[:] = lists.values[:] = 0
+        # As if each column were a node, so that the lists get columns for targets.
+        columns = np.arange(widest, dtype=np.int32)
+        self._append(group, budget, columns, np.zeros(n_rows, np.int64), 0, lists)
+        places = lists.targets.astype(np.int64)
+        for own, counts, total in zip(places, lists.out_degree, lists.counts, strict=True):
+            own[:total] += np.repeat(group.row_starts[:-1], counts[:n_rows])
+        return torch.from_numpy(places), torch.from_numpy(lists.values)
+
+    def _append(
+        self,
+        group: Group,
+        budget: int,
+        targets: np.ndarray,
+        starts: np.ndarray,
+        first_source: int,
+        lists: EdgeLists,
+    ) -> None:
+        if group.is_factored:
+            inputs, scales = (_finite(group.joined(factor)) for factor in ("inputs", "scales"))
+            weights, peaks = self._join_weights(group)
+        else:
+            weights, (n_rows, n_columns) = _finite(group.formed(slice(None))), group.shapes[0]
+            inputs, scales = np.ones((1, n_columns), np.float32), np.ones((1, n_rows), np.float32)
+            peaks = np.full(n_rows, np.inf, np.float32)
+        sizes = np.column_stack([group.shapes, group.shapes.prod(1)])
+        blocks = np.column_stack([group.shapes, np.cumsum(sizes, 0) - sizes])
+        arguments = blocks, inputs, weights, scales, peaks, targets, starts, budget, first_source
+        n_images = len(lists.counts)
+        over_images(
+            lambda *rows: select_edges(*arguments, *lists, *rows), n_images, n_images * budget
+        )
+
+    def _join_weights(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
+        weights, known = [part.weight for part in group.edges], self._joined.get(group.first_source)
+        if known is None or list(map(id, known[0])) != list(map(id, weights)):
+            flat = _finite(torch.cat([weight.flatten() for weight in weights])[None])
+            peaks = _finite(torch.cat([weight.abs().amax(1) for weight in weights]))
+            known = self._joined[group.first_source] = weights, flat, peaks
+        return known[1:]
+
+
+def _finite(values: Tensor) -> np.ndarray:
+    values = values.detach().float().contiguous()
+    check_finite(values.sum())
+    return values.numpy()

@@ -1,0 +1,1 @@
+"""Edge selection and statistics in torch, for graphs of a model on any other device."""

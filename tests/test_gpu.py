@@ -1,0 +1,141 @@
+"""Each stage on a simulated GPU, and on a real one where there is one, against the CPU."""
+
+import copy
+import sys
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from relgraph import GraphExtractor, Guard, RelgraphError
+from relgraph.adaptive.attack import evade
+from relgraph.attacks.checked import run_attack
+from relgraph.attacks.registry import ATTACKS
+from relgraph.detectors.registry import DETECTORS
+from relgraph.graphs.extractor import RULES
+from relgraph.models.networks import cnn, dense_head
+from relgraph.models.settings import TrainingSettings
+from relgraph.models.training import train
+from relgraph.storage.tables import MemoryTable
+from tests.adaptive.screens import screen_of, screen_on
+from tests.attacks.test_attacks import create, sample
+from tests.graphs.test_whole_network import Residual, settled
+from tests.reference.dense import as_dict
+from tests.stages import digit_guard, digit_model
+
+MODELS = {
+    "dense": (lambda: dense_head([70, 90, 40, 5], "tanh"), (70,)),
+    "cnn": (lambda: cnn((3, 16, 16), 4), (3, 16, 16)),
+    "residual": (Residual, (2, 8, 8)),
+}
+
+
+def moved(model, device):
+    return copy.deepcopy(model).to(device)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _fitted_on_the_cpu():
+    digit_guard()
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("name", MODELS)
+def test_graphs_and_statistics_equal_the_cpus(gpu, name, rule):
+    build, shape = MODELS[name]
+    # In float64, so that another order of sums swaps no edge at the cutoff.
+    model, images = settled(build()).double(), torch.randn(5, *shape)
+    expected, found = (
+        GraphExtractor(own, "all", 0.2, rule=rule).extract(images, layers=True, nodes=True)
+        for own in (model, moved(model, gpu))
+    )
+    assert found.device.type == gpu.type and expected.device is None
+    assert as_dict(found, 4) == pytest.approx(as_dict(expected, 4), rel=1e-5)
+    np.testing.assert_array_equal(found.degree, expected.degree)
+    for statistic in ("importance", "outer_edges"):
+        np.testing.assert_allclose(getattr(found, statistic), getattr(expected, statistic), 1e-5)
+    for column in ("node_activations", "layer_0"):
+        np.testing.assert_allclose(found.table.read(column), expected.table.read(column), 1e-5)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_lower_precision_in_the_callers_settings_changes_no_graph(device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    extractor = GraphExtractor(cnn((3, 32, 32), 10).eval().to(device), "all")
+    images = torch.rand(32, 3, 32, 32)
+    expected = extractor(images)
+    torch.set_float32_matmul_precision("medium")  # TF32 on a GPU, and bfloat16 on recent CPUs
+    try:
+        with torch.autocast(device):
+            found = extractor(images)
+            assert torch.is_autocast_enabled(device)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    np.testing.assert_array_equal(found.degree, expected.degree)
+
+
+def test_relevance_that_overflows_is_refused(gpu):
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3), nn.Hardtanh(), nn.Linear(3, 2))
+    model[0].weight.data.abs_()
+    model[1].weight.data[0] = 1e30
+    for own in (model, moved(model, gpu)):
+        with pytest.raises(RelgraphError, match="relevance is NaN or infinite"):
+            GraphExtractor(own, keep=0.2)(torch.full((2, 3), 1e30))
+
+
+def test_training_equals_the_cpus(gpu, tmp_path, monkeypatch):
+    # The fused kernel asks for a device that it knows.
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", Mock())
+    _, images, labels = digit_model()
+    examples = MemoryTable({"image": images[:200].numpy(), "label": labels[:200].numpy()})
+    first = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+    second = moved(first, gpu)
+    for index, model in enumerate((first, second)):
+        for epochs in (1, 2):  # the second call resumes
+            settings = TrainingSettings(epochs=epochs, augment=["shift", "mirror"])
+            train(model, examples, settings, 0, tmp_path / str(index))
+    torch.testing.assert_close(second[1].weight.cpu(), first[1].weight, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+def test_attacks_fool(gpu, name):
+    model, images, labels = sample(12)
+    outcome = run_attack(create(name), moved(model, gpu), images, labels)
+    assert outcome.success.sum() >= 0.7 * outcome.source_correct.sum()
+
+
+def test_a_guard_scores_as_on_the_cpu(gpu, tmp_path):
+    model, images, _ = digit_model()
+    digit_guard().save(tmp_path / "guard")
+    found = Guard.load(tmp_path / "guard", moved(model, gpu)).scan(images[700:730].to(gpu))
+    np.testing.assert_allclose(found.score, digit_guard().scan(images[700:730]).score, atol=0.1)
+
+
+def test_a_guard_is_fitted_as_on_the_cpu(gpu, monkeypatch):
+    monkeypatch.setattr("secrets.token_bytes", bytes)
+    model, *held_out = digit_model()
+    options = {"attacks": [{"method": "fgsm", "eps": 0.2}], "detector": "stability"}
+    expected, found = (
+        Guard.fit(moved(model, device), *(own[:200].to(device) for own in held_out), **options)
+        for device in ("cpu", gpu)
+    )
+    np.testing.assert_allclose(found.summary.threats.auroc, expected.summary.threats.auroc, 0.03)
+
+
+@pytest.mark.parametrize("name", sorted(DETECTORS.keys() - {"wsr1"}))  # which is undefined here
+def test_the_adaptive_attack_takes_the_cpus_step(gpu, name):
+    model, images, labels = digit_model()
+    copies = [
+        evade(
+            screen_on(screen_of(name), moved(model, device)),
+            images[900:904].to(device), labels[900:904].to(device),
+            eps=0.4, steps=3, draws=1, fpr=0.2, rng=np.random.default_rng(0),
+        ).cpu()
+        for device in ("cpu", gpu)
+    ]  # fmt: skip
+    assert not torch.equal(copies[0], images[900:904])
+    assert torch.isclose(*copies, atol=1e-4).float().mean() > 0.9
