@@ -79,14 +79,13 @@ def test_lower_precision_in_the_callers_settings_changes_no_graph(device):
 
 
 def test_relevance_that_overflows_is_refused(gpu):
-    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3), nn.Hardtanh(), nn.Linear(3, 2))
-    model[0].weight.data.abs_()
-    model[1].weight.data[0] = 1e30
+    model = dense_head([9, 8, 7, 2])
     for own in (model, moved(model, gpu)):
         with pytest.raises(RelgraphError, match="relevance is NaN or infinite"):
-            GraphExtractor(own, keep=0.2)(torch.full((2, 3), 1e30))
+            GraphExtractor(own, keep=0.2, alpha=1e30)(torch.rand(2, 9))
 
 
+@pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 def test_training_equals_the_cpus(gpu, tmp_path, monkeypatch):
     # The fused kernel asks for a device that it knows.
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", Mock())

@@ -20,4 +20,4 @@ rule attack_detector:
     message:
         "{plan:{wildcards.digest}}, shard {wildcards.shard}"
     script:
-        "../scripts/attack_detector.py"
+        "../scripts/run_job.py"

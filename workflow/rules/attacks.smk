@@ -20,4 +20,4 @@ rule attack_images:
     message:
         "{plan:{wildcards.digest}}, shard {wildcards.shard}"
     script:
-        "../scripts/attack_images.py"
+        "../scripts/run_job.py"

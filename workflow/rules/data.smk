@@ -18,7 +18,7 @@ rule prepare_dataset:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/prepare_dataset.py"
+        "../scripts/run_job.py"
 
 
 # On the submit host, since compute nodes often have no network.

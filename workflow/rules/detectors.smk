@@ -19,7 +19,7 @@ rule fit_detector:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/fit_detector.py"
+        "../scripts/run_job.py"
 
 
 use rule fit_detector as fit_gpu_detector with:

@@ -21,7 +21,7 @@ rule extract_graphs:
     message:
         "{plan:{wildcards.digest}}, shard {wildcards.shard}"
     script:
-        "../scripts/extract_graphs.py"
+        "../scripts/run_job.py"
 
 
 rule record_reference:
@@ -46,4 +46,4 @@ rule record_reference:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/record_reference.py"
+        "../scripts/run_job.py"

@@ -18,4 +18,4 @@ rule pack_guard:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/pack_guard.py"
+        "../scripts/run_job.py"

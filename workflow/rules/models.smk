@@ -18,7 +18,7 @@ rule download_weights:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/download_weights.py"
+        "../scripts/run_job.py"
 
 
 rule train_model:
@@ -43,4 +43,4 @@ rule train_model:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/train_model.py"
+        "../scripts/run_job.py"

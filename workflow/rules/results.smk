@@ -18,7 +18,7 @@ rule make_tables:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/make_tables.py"
+        "../scripts/run_job.py"
 
 
 rule draw_report:
@@ -41,7 +41,7 @@ rule draw_report:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/draw_report.py"
+        "../scripts/run_job.py"
 
 
 rule publish_results:

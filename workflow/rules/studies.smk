@@ -19,7 +19,7 @@ rule silence_nodes:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/silence_nodes.py"
+        "../scripts/run_job.py"
 
 
 rule make_study:
@@ -43,7 +43,7 @@ rule make_study:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/make_study.py"
+        "../scripts/run_job.py"
 
 
 rule publish_study:

@@ -18,7 +18,7 @@ rule draw_key:
     message:
         "{plan:{wildcards.digest}}"
     script:
-        "../scripts/draw_key.py"
+        "../scripts/run_job.py"
 
 
 rule compare_views:
@@ -43,4 +43,4 @@ rule compare_views:
     message:
         "{plan:{wildcards.digest}}, shard {wildcards.shard}"
     script:
-        "../scripts/compare_views.py"
+        "../scripts/run_job.py"

@@ -64,15 +64,18 @@ def _standardised(inputs: Tensor, fitted: Mapping[str, Tensor]) -> Tensor:
 
 def _fit_reader(block: Tensor, adversarial: Tensor, folds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's reading by the folds that did not see it, and the folds' mean weights and bias."""
-    mean, spread = block.mean(0), block.std(0)
+    centred = block - (mean := block.mean(0))
+    spread = centred.square().mean(0).sqrt()
     scale = spread + 1e-3 * spread.mean() + 1e-12
     share = adversarial.float().mean()
     balance = torch.where(adversarial, 0.5 / share, 0.5 / (1 - share)).sqrt()
     # The constant column is large, so that the penalty hardly touches the intercept.
-    rows = functional.pad((block - mean).div_(scale), (0, 1), value=10.0).mul_(balance[:, None])
+    rows = functional.pad(centred.div_(scale), (0, 1), value=10.0).mul_(balance[:, None])
     targets = (2.0 * adversarial - 1) * balance
     parts = [(rows[folds == fold], targets[folds == fold]) for fold in range(FOLDS)]
-    grams, moments = zip(*((own.T @ own, own.T @ target) for own, target in parts), strict=True)
+    # numpy sees that the product is symmetric, and does half the work.
+    grams = [torch.from_numpy(own.numpy().T @ own.numpy()) for own, _ in parts]
+    moments = [own.T @ target for own, target in parts]
     whole = sum(grams) + _RIDGE * len(rows) * torch.eye(rows.shape[1])
     readings, weights = torch.zeros(len(rows)), torch.zeros(rows.shape[1])
     for fold, (own, _) in enumerate(parts):

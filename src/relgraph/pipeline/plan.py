@@ -118,6 +118,7 @@ class Plan:
         """Tells jobs apart in Snakemake's cache, which ignores wildcards and file names."""
         artifact, shard = self._find(wildcards)
         task = {
+            "function": artifact.function,
             "parameters": artifact.parameters,
             "seed": artifact.seed,
             "digest": artifact.digest,

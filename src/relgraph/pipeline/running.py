@@ -1,6 +1,7 @@
 """Running one job of the workflow, with its output in its log and its errors kept short."""
 
 import errno
+import gc
 import json
 import os
 import resource
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from relgraph import plugins
 from relgraph.errors import RelgraphError
 from relgraph.storage.atomic import remove_partial_files
 from relgraph.storage.task import Task
@@ -18,7 +20,7 @@ from relgraph.storage.task import Task
 _RSS_UNITS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 
-def run_job(function: Callable[[Task], None], job: Any) -> None:
+def run_job(job: Any) -> None:
     """`job` is the object that Snakemake gives a script."""
     described = json.loads(job.params.task)
     has_gpu = job.resources.get("gpu") and job.config.get("device") != "cpu"
@@ -33,12 +35,23 @@ def run_job(function: Callable[[Task], None], job: Any) -> None:
         device="cuda" if has_gpu else "cpu",
     )
     with logged(job.log[0]):
+        function = _load_for_good(described["function"])
         for output in task.outputs.values():
             remove_partial_files(output)
         start = time.perf_counter()
         function(task)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_UNITS_PER_MB
         print(f"finished in {time.perf_counter() - start:.2f} s, peak memory {peak:.0f} MB")
+    gc.freeze()
+
+
+def _load_for_good(reference: str) -> Callable[[Task], None]:
+    """Hides the libraries from the garbage collector, whose walks take a third of a start-up."""
+    gc.disable()
+    function = plugins.load(reference)
+    gc.freeze()
+    gc.enable()
+    return function
 
 
 @contextmanager

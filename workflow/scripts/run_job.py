@@ -1,0 +1,3 @@
+from relgraph.pipeline.running import run_job
+
+run_job(snakemake)
