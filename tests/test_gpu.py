@@ -14,7 +14,7 @@ from relgraph.adaptive.attack import evade
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.registry import ATTACKS
 from relgraph.detectors.registry import DETECTORS
-from relgraph.graphs.extractor import RULES
+from relgraph.graphs.options import RULES
 from relgraph.models.networks import cnn, dense_head
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train

@@ -91,7 +91,7 @@ def scan(
 
     Exit codes: 0 all clean, 1 some flagged, 2 the scan could not run, 3 some inputs failed.
     """
-    from relgraph.guarding.scanning import row_writer, scan_paths
+    from relgraph.commands.scanning import row_writer, scan_paths
 
     if (
         output
@@ -126,7 +126,7 @@ def explain(
     device: Device = "auto",
 ) -> None:
     """Draw one image's verdict: its heatmap, its graph, and its most unusual nodes."""
-    from relgraph.guarding.explaining import explain_image
+    from relgraph.commands.explaining import explain_image
 
     if output.suffix.lower() not in (".png", ".pdf", ".svg") or output.resolve() == image.resolve():
         raise InputError("--output must be a .png, .pdf or .svg, and not the image itself")
@@ -137,8 +137,8 @@ def explain(
 def _load_guard(
     guard: Path, model: Path | None, factory: str | None, weights: Path | None, device: str
 ) -> "Guard":
+    from relgraph.commands.model_choice import choose_model
     from relgraph.guard import Guard
-    from relgraph.guarding.model_choice import choose_model
 
     with redirect_stdout(sys.stderr):  # a user's module may print
         return Guard.load(guard, choose_model(guard, model, factory, weights, device))

@@ -10,7 +10,7 @@ from relgraph.attacks.checked import judge, run_attack
 from relgraph.attacks.gradient import Pgd
 from relgraph.detectors.registry import DETECTORS
 from relgraph.models.networks import dense_head
-from relgraph.views.comparison import STATISTICS
+from relgraph.views.names import STATISTICS
 from tests.adaptive.screens import EPS, analyser, screen_of
 from tests.stages import digit_model
 

@@ -18,19 +18,10 @@ from relgraph.pipeline import fingerprints, gpus
 from relgraph.pipeline.plan import Plan
 
 LIBRARY = Path(relgraph.__file__).parent
-STAGES = [
-    "data",
-    "models",
-    "attacks",
-    "graphs",
-    "views",
-    "detectors",
-    "adaptive",
-    "evaluation",
-    "report",
-    "guarding",
-    "studies",
-    "pipeline",
+IMPORT_ORDER = [
+    *("errors", "settings", "plugins", "runtime", "storage", "data", "models", "attacks", "graphs"),
+    *("views", "detectors", "adaptive", "config", "evaluation", "report", "studies", "guarding"),
+    *("guard", "commands", "pipeline", "cli"),
 ]
 FROM_DETECTORS = {"detectors": 2, "tables": 1}
 FROM_GRAPHS = {"graphs": 5, **FROM_DETECTORS}
@@ -143,7 +134,7 @@ print([(a.stage, d) for d, a in plan.jobs.artifacts.items()])
         "detectors/wsr": {},
         "evaluation/bootstrap": {"tables": 1},
         "detectors/lid": {"detectors": 1, "tables": 1},
-        "graphs/selection_kernel": {"references": 1, **FROM_GRAPHS},
+        "graphs/cpu/selection_kernel": {"references": 1, **FROM_GRAPHS},
         "attacks/mended": {"attacks": 2, "graphs": 2, **FROM_DETECTORS},
         "models/weights": FROM_MODEL,
     }.items():
@@ -153,12 +144,13 @@ print([(a.stage, d) for d, a in plan.jobs.artifacts.items()])
 
 
 def test_imports_run_one_way():
-    for index, stage in enumerate(STAGES):
-        for file in (LIBRARY / stage).glob("*.py"):
-            for _, name in fingerprints._imports(file):
-                parts = name.split(".")
-                assert parts[0] != "snakemake", file
-                assert parts[0] != "relgraph" or parts[1] not in STAGES[index + 1 :], (file, name)
+    for file in LIBRARY.rglob("*.py"):
+        own = file.relative_to(LIBRARY).parts[0].removesuffix(".py")
+        for _, name in fingerprints._imports(file):
+            package, *inside = name.split(".")
+            assert package != "snakemake", file
+            if package == "relgraph" and not own.startswith("__"):
+                assert IMPORT_ORDER.index(inside[0]) <= IMPORT_ORDER.index(own), (file, name)
 
 
 def test_planning_imports_nothing_heavy(tmp_path):

@@ -12,15 +12,10 @@ import numpy as np
 import yaml
 from sklearn.datasets import load_digits
 
+from relgraph.evaluation.names import TABLES
+
 ROOT = Path(__file__).parents[2]
-COMPARED_TABLES = (
-    "detection",
-    "detection-by-seed",
-    "differences",
-    "attacks",
-    "false-alarms",
-    "adaptive",
-)
+COMPARED_TABLES = [name for name in TABLES if name != "cost"]
 
 TAGGED = [
     *("train_model", "attack_images", "extract_graphs", "record_reference", "compare_views"),

@@ -1,30 +1,23 @@
 """Changes that no attacker made, on which a detector should stay quiet."""
 
 import io
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from relgraph.storage.tables import Table
+from relgraph.storage.tables import Derived, Table
 
 HARMLESS = ("noise", "jpeg")
 JPEG_QUALITY = 75
 
 
-class Changed(Table):
+class Changed(Derived):
     """The same rows, with each image changed as it is read."""
 
     def __init__(self, table: Table, seed: int, kind: str, eps: float = 0.0) -> None:
-        self._table, self._seed, self._kind, self._eps = table, seed, kind, eps
-
-    @property
-    def columns(self) -> Collection[str]:
-        return self._table.columns
-
-    def __len__(self) -> int:
-        return len(self._table)
+        super().__init__(table)
+        self._seed, self._kind, self._eps = seed, kind, eps
 
     def take(self, column: str, rows: np.ndarray) -> Any:
         values = self._table.take(column, rows)

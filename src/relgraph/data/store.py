@@ -10,7 +10,7 @@ from relgraph.data.split import Part
 from relgraph.errors import InputError
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Shard
-from relgraph.storage.tables import Table
+from relgraph.storage.tables import Derived, Table
 
 DATASET = Format("dataset", 1)
 
@@ -27,27 +27,24 @@ def array_to_unit_range(images: np.ndarray, white: float) -> np.ndarray:
     return np.ascontiguousarray(to_unit_range(images, full_scale))
 
 
-class Dataset(Table):
+class Dataset(Derived):
     """The column `image` is read as float32 in [0, 1]; `pixels` gives it as stored."""
 
     def __init__(self, path: str | Path) -> None:
-        self._shard = Shard(path, DATASET)
-        self.header = self._shard.header
+        super().__init__(shard := Shard(path, DATASET))
+        self.header = shard.header
         self.classes: list[str] = self.header["classes"]
         self.shape: tuple[int, int, int] = tuple(self.header["shape"])
-        self._parts = self._shard.read("part")
+        self._parts = shard.read("part")
 
     @property
     def columns(self) -> Collection[str]:
-        return [*self._shard.columns, "image"]
-
-    def __len__(self) -> int:
-        return len(self._shard)
+        return [*self._table.columns, "image"]
 
     def take(self, column: str, rows: np.ndarray) -> Any:
         if column == "image":
-            return to_unit_range(self._shard.take("pixels", rows), self.header["white"])
-        return self._shard.take(column, rows)
+            return to_unit_range(self._table.take("pixels", rows), self.header["white"])
+        return self._table.take(column, rows)
 
     @property
     def train(self) -> Table:

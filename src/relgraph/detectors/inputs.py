@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from relgraph.errors import InputError
+from relgraph.errors import InputError, unknown
 from relgraph.graphs.collection import Graphs, layer_columns
 from relgraph.graphs.layout import Layout
-from relgraph.storage.tables import Table
+from relgraph.storage.tables import Derived, Table
+from relgraph.views.names import OF_GRAPHS, STATISTICS
 
 
 class Inputs:
@@ -59,6 +60,10 @@ class Inputs:
     def view_statistic(self, name: str) -> np.ndarray:
         """A comparison of each input with its views, as (inputs, views, ...)."""
         self._require("views")
+        if name not in STATISTICS:
+            raise InputError(unknown("view statistic", name, STATISTICS))
+        if name in OF_GRAPHS:
+            self._require("graphs")
         return self._table.read(f"view_{name}")
 
     def _require(self, need: str) -> None:
@@ -66,21 +71,12 @@ class Inputs:
             raise InputError(f"the detector uses {need}: add {need!r} to its `needs`")
 
 
-class _Unlabelled(Table):
+class _Unlabelled(Derived):
     """Hides what no deployed detector knows."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
 
     @property
     def columns(self) -> Collection[str]:
         return set(self._table.columns) - {"label", "source_id", "part"}
-
-    def __len__(self) -> int:
-        return len(self._table)
-
-    def take(self, column: str, rows: np.ndarray) -> Any:
-        return self._table.take(column, rows)
 
 
 @dataclass(frozen=True)

@@ -18,15 +18,12 @@ from relgraph.graphs.device.selection import TorchSelector
 from relgraph.graphs.edge_lists import EdgeLists
 from relgraph.graphs.gradients import Derivatives, GradientPropagation
 from relgraph.graphs.groups import Group, budgets, groups_of
-from relgraph.graphs.network import Depth, Network
+from relgraph.graphs.network import Network
+from relgraph.graphs.options import CHANNEL_KEEP, DEPTHS, HEAD_KEEP, RULES, Depth
 from relgraph.graphs.propagation import Propagation, WeightCache
 from relgraph.graphs.tape import Observer, Tape, record
 from relgraph.runtime import device_of, exact_float32, fitting_batch, for_evaluation
 from relgraph.storage.tables import MemoryTable
-
-HEAD_KEEP = 0.01
-CHANNEL_KEEP = 0.1
-RULES = ("alpha-beta", "gradient", "guided")
 
 
 class GraphExtractor:
@@ -53,7 +50,7 @@ class GraphExtractor:
             raise UnsupportedModelError(
                 "TorchScript hides its operations: give the plain nn.Module"
             )
-        if depth not in ("head", "all", "auto") and not (type(depth) is int and depth > 0):
+        if depth not in DEPTHS and not (type(depth) is int and depth > 0):
             raise InputError(f'depth is "head", "all", "auto" or a number of layers, not {depth!r}')
         if keep is not None and not 0 < keep <= 1:
             raise InputError(f"keep is a share of the edges, above 0 and at most 1, not {keep!r}")

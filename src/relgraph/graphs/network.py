@@ -1,18 +1,16 @@
 """The part of a recorded model that a graph covers, and the numbering of its nodes."""
 
 import heapq
-from typing import Literal
 
 import numpy as np
 
 from relgraph.errors import UnsupportedModelError
 from relgraph.graphs.layout import Layout
 from relgraph.graphs.matching import rule_for
+from relgraph.graphs.options import Depth
 from relgraph.graphs.rules import Move, NoRuleError, Rule
 from relgraph.graphs.tape import Value
 from relgraph.graphs.weighted import Dense, Layer, Weighted
-
-Depth = Literal["head", "all", "auto"] | int
 
 
 class Network:

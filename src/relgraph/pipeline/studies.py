@@ -5,11 +5,11 @@ from typing import Any
 
 from relgraph.config import Config, DetectorEntry, Experiment
 from relgraph.errors import InputError
+from relgraph.graphs.options import RULES
 from relgraph.pipeline.experiment import ExperimentPlan
 from relgraph.pipeline.jobs import Artifact, Files, Jobs, Needs
 
 STUDIES = ("rules", "activations", "ablation", "keep")
-_RULES = ("alpha-beta", "gradient", "guided")
 _ACTIVATIONS = ("relu", "gelu", "tanh")
 _KEEPS = (0.001, 0.003, 0.01, 0.03, 0.1)
 _DETECTORS = ("lr-degree", "wsr2")
@@ -47,7 +47,7 @@ def _variants(study: str, experiment: Experiment) -> Iterator[tuple[str, Experim
         return base.model_copy(update={section: getattr(base, section).model_copy(update=update)})
 
     if study == "rules":
-        yield from ((rule, changed("graph", rule=rule)) for rule in _RULES)
+        yield from ((rule, changed("graph", rule=rule)) for rule in RULES)
     elif study == "keep":
         yield from ((str(keep), changed("graph", keep=keep)) for keep in _KEEPS)
     elif study == "ablation":

@@ -39,15 +39,8 @@ def auroc_heatmap(rows: pd.DataFrame) -> Figure:
         x, y = attacks.index(row.attack), detectors.index(row.detector)
         text = f"{row.auroc:.3f}\n{row.auroc_low:.3f}–{row.auroc_high:.3f}"
         colour = "white" if row.auroc > 0.8 else "black"
-        axes.text(
-            x,
-            y,
-            "undefined" if pd.isna(row.auroc) else text,
-            ha="center",
-            va="center",
-            color=colour,
-            size=7.5,
-        )
+        text = "undefined" if pd.isna(row.auroc) else text
+        axes.text(x, y, text, ha="center", va="center", color=colour, size=7.5)
     axes.set_xticks(range(len(attacks)), attacks)
     axes.set_yticks(range(len(detectors)), detectors)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
@@ -55,33 +48,24 @@ def auroc_heatmap(rows: pd.DataFrame) -> Figure:
     return figure
 
 
+def _roc(negatives: np.ndarray, positives: np.ndarray) -> list[np.ndarray]:
+    """At each negative's score: the shares strictly above it, and then at or above it."""
+    if not len(positives):
+        return [positives, positives]
+    cuts, rates = np.unique(negatives)[::-1], []
+    for scores in map(np.sort, (negatives, positives)):
+        below = np.stack([np.searchsorted(scores, cuts, side) for side in ("right", "left")], 1)
+        rates.append(1 - below.ravel() / len(scores))
+    return rates
+
+
 def roc_curves(run: Run) -> Figure:
     figure, panels = _grid(len(run.attacks), 3, 2.9)
     cases = [case for case in run.deployable_cases() if case.scores and run.correct.any()]
     for axes, attack in zip(panels, run.attacks, strict=True):
         for index, case in enumerate(cases):
-            negatives, positives = (
-                np.sort(case.scores[CLEAN][run.correct]),
-                np.sort(case.scores[attack]),
-            )
-            # At each negative's score: the shares at or above it, and strictly above it.
-            cuts = np.unique(negatives)[::-1]
-            rates = [
-                np.stack(
-                    [
-                        1 - np.searchsorted(s, cuts, side) / max(len(s), 1)
-                        for side in ("right", "left")
-                    ],
-                    1,
-                ).ravel()
-                for s in (negatives, positives)
-            ]
-            axes.plot(
-                *(r if len(positives) else [] for r in rates),
-                color=_colour(index),
-                lw=1.1,
-                label=case.detector,
-            )
+            rates = _roc(case.scores[CLEAN][run.correct], case.scores[attack])
+            axes.plot(*rates, color=_colour(index), lw=1.1, label=case.detector)
         axes.set(title=attack, xlabel="false alarms", ylabel="caught", xlim=(0, 1), ylim=(0, 1.01))
         axes.set_xscale("symlog", linthresh=0.01, linscale=0.5)
         axes.set_xticks([0, 0.01, 0.1, 1], ["0", "1%", "10%", "100%"])
@@ -159,20 +143,9 @@ def degree_shifts(shifts: pd.DataFrame, layout: Layout) -> Figure:
 def adaptive_success(rows: pd.DataFrame) -> Figure:
     figure, (axes,) = _grid(1, 1, 3.2)
     for index, (name, own) in enumerate(rows.sort_values("eps").groupby("detector")):
-        axes.plot(
-            own["eps"],
-            own["adaptive_success"],
-            "o-",
-            color=_colour(index),
-            label=f"{name}: adaptive",
-        )
-        axes.plot(
-            own["eps"],
-            own["unaware_success"],
-            "x--",
-            color=_colour(index),
-            label=f"{name}: unaware",
-        )
+        for kind, style in (("adaptive", "o-"), ("unaware", "x--")):
+            label, success = f"{name}: {kind}", own[f"{kind}_success"]
+            axes.plot(own["eps"], success, style, color=_colour(index), label=label)
     axes.set(xlabel="ε", ylabel="misclassified and unflagged", xscale="log", ylim=(-0.02, 1.02))
     axes.set_xticks(ticks := sorted(set(rows["eps"])), [f"{eps:.3g}" for eps in ticks])
     axes.minorticks_off()

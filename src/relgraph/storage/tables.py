@@ -98,13 +98,27 @@ class Beside(Table):
         return self._owners[column].take(column, rows)
 
 
-class _Selection(Table):
-    def __init__(self, table: Table, rows: np.ndarray) -> None:
-        self._table, self._rows = table, rows
+class Derived(Table):
+    """Another table as it is, but for what a subclass overrides."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
 
     @property
     def columns(self) -> Collection[str]:
         return self._table.columns
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def take(self, column: str, rows: np.ndarray) -> Any:
+        return self._table.take(column, rows)
+
+
+class _Selection(Derived):
+    def __init__(self, table: Table, rows: np.ndarray) -> None:
+        super().__init__(table)
+        self._rows = rows
 
     def __len__(self) -> int:
         return len(self._rows)

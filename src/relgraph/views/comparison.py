@@ -7,12 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-WITHOUT_GRAPHS = ("logits", "activation_distance", "activation_change")
-STATISTICS = (*WITHOUT_GRAPHS, "degree_distance", "degree_change", "edge_overlap")
-
 
 class Comparison:
-    """Each of the STATISTICS, worked out when it is first used.
+    """Each of `names.STATISTICS`, worked out when it is first used.
 
     The original and each view have `activations`, which end in the logits, and where graphs are
     compared, a `layout`, a `degree` and an `overlap` with another. A `_change` is the original

@@ -11,8 +11,9 @@ from relgraph.graphs.collection import Graphs, layer_columns
 from relgraph.graphs.extractor import GraphExtractor
 from relgraph.graphs.overlap import edge_overlap
 from relgraph.runtime import device_of, exact_float32
-from relgraph.views.comparison import STATISTICS, WITHOUT_GRAPHS, Comparison
+from relgraph.views.comparison import Comparison
 from relgraph.views.drawing import draw_views, keyed_generators
+from relgraph.views.names import OF_ACTIVATIONS, STATISTICS
 from relgraph.views.settings import View
 
 
@@ -30,7 +31,7 @@ def compare_views(
         for index in range(len(views))
     ]
     comparison = Comparison(_Look(graphs, on_device.device), looks)
-    names = STATISTICS if has_edges else WITHOUT_GRAPHS
+    names = STATISTICS if has_edges else OF_ACTIVATIONS
     return {f"view_{name}": getattr(comparison, name).cpu().numpy() for name in names}
 
 

@@ -1,0 +1,1 @@
+"""What `relgraph scan` and `relgraph explain` do with a guard."""

@@ -1,0 +1,84 @@
+"""The artifacts that every experiment starts from: its dataset and its model."""
+
+from pathlib import Path
+from typing import Any
+
+from relgraph.config import Config, Experiment
+from relgraph.data.folders import FolderSource
+from relgraph.data.sources import find_source
+from relgraph.pipeline.estimates import Estimates
+from relgraph.pipeline.jobs import Artifact, Files, Jobs
+
+
+class ClassifierPlan:
+    def __init__(self, jobs: Jobs, config: Config, experiment: Experiment, seed: int) -> None:
+        self._jobs, self._config, self.experiment, self.seed = jobs, config, experiment, seed
+        self.key = experiment.name if seed == config.seed else f"{experiment.name}/seed-{seed}"
+        self.files: Files = {}
+        """Every output, under the name by which later stages ask for it."""
+        self._plan_dataset()
+        self._plan_model()
+
+    def _add(self, stage: str, label: str, **recipe: Any) -> Artifact:
+        return self._jobs.add(stage, f"{self.key}: {label}", seed=self.seed, **recipe)
+
+    def _pick(self, *names: str) -> Files:
+        return {name: self.files[name] for name in names}
+
+    def _plan_dataset(self) -> None:
+        settings, fingerprints = self.experiment.dataset, self._jobs.fingerprints
+        if settings.name is not None and (path := self._config.dataset_paths.get(settings.name)):
+            settings = settings.model_copy(update={"name": None, "path": path})
+        downloads = Path(self._config.downloads).expanduser()
+        source = find_source(settings, downloads)
+        census, trains = source.census(), self.experiment.model.trains
+        content = None
+        if isinstance(source, FolderSource):
+            content = fingerprints.of_files(source.root, source.files)
+        elif settings.path is not None:
+            content = fingerprints.of_file(settings.path)
+        splits_off_training = trains and census.n_train is None
+        n_held_out = round(census.n_rest * (settings.held_out if splits_off_training else 1))
+        n_train = census.n_train or census.n_rest - n_held_out
+        self._n_held_out = min(n_held_out, settings.max_held_out or n_held_out)
+        self._n_train = min(n_train, settings.max_train or n_train)
+        self._estimates = Estimates(census, self.experiment.model)
+        dataset = self._add(
+            "datasets" if settings.path else "downloads",
+            "preparing the images",
+            code=["relgraph.data.job:prepare_dataset"],
+            parameters={
+                "dataset": settings.model_dump(mode="json", exclude={"path"}),
+                "content": content,
+                "trains": splits_off_training,
+            },
+            needs=self._estimates.dataset(),
+            locations={"path": settings.path, "downloads": downloads},
+        )
+        self.files["dataset"] = [dataset.file("dataset.zip")]
+
+    def _plan_model(self) -> None:
+        settings, inputs = self.experiment.model, self._pick("dataset")
+        if settings.downloads_weights:
+            published = self._jobs.add(
+                "published",
+                f"downloading {settings.timm}",
+                code=["relgraph.models.job:download_weights"],
+                parameters={"timm": settings.timm},
+                seed=0,
+                needs=self._estimates.passes(0),
+            )
+            inputs["published"] = [published.file("weights.safetensors")]
+        model = self._add(
+            "models",
+            "training the model" if settings.trains else "checking the model",
+            code=["relgraph.models.job:prepare_model", *filter(None, [settings.factory])],
+            parameters={
+                "model": settings.model_dump(mode="json", exclude={"weights"}),
+                "weights": settings.weights and self._jobs.fingerprints.of_file(settings.weights),
+            },
+            inputs=inputs,
+            needs=self._estimates.training(self._n_train),
+            locations={"weights": settings.weights},
+        )
+        self.files["model"] = [model.file("model.safetensors")]
