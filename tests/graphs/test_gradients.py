@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from zennit.composites import GuidedBackprop
 
 from relgraph import GraphExtractor
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
+from relgraph.graphs.options import RULES
 from relgraph.models.networks import dense_head
 from tests.graphs.test_whole_network import Residual, settled
 from tests.reference import dense as reference
@@ -66,3 +69,14 @@ def test_the_adaptive_attack_has_a_gradient(rule):
         GraphExtractor(dense_head([70, 30, 3]), keep=0.05, rule=rule), inputs
     ).degree
     assert torch.autograd.grad(degree.square().sum(), inputs)[0].any()
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_no_activation_outlives_its_batch(rule):
+    model, held = nn.Sequential(nn.Linear(5, 4), nn.ReLU(), nn.Linear(4, 3)), []
+    model[1].register_forward_hook(
+        lambda *call: held.append(weakref.ref(call[2].untyped_storage()))
+    )
+    extractor = GraphExtractor(model, keep=0.5, rule=rule)
+    extractor.extract(torch.rand(600, 5), layers=True, nodes=True)
+    assert len(held) > 2 and all(storage() is None for storage in held)

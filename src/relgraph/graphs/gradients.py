@@ -20,11 +20,20 @@ from relgraph.graphs.tape import Value
 from relgraph.graphs.weighted import Layer, Sum, Term, Weighted
 
 
+class _Guide:
+    """A hook that refers to no tensor: a cycle through autograd's graph is never collected."""
+
+    is_on = False
+
+    def __call__(self, gradient: Tensor) -> Tensor:
+        return gradient.clamp(min=0) if self.is_on else gradient
+
+
 class Derivatives:
     """Watches a forward pass, so that any value's derivative can be asked for afterwards."""
 
     def __init__(self, guided: bool) -> None:
-        self._guided, self._guiding = guided, False
+        self._guided, self._guide = guided, _Guide()
         # An edge of autograd's graph, unlike a tensor, outlasts in-place changes.
         self._edges: dict[Value, Any] = {}
 
@@ -35,15 +44,12 @@ class Derivatives:
                 tensor.register_hook(self._guide)
 
     def of(self, values: list[Value], logits: Tensor) -> tuple[Tensor, ...]:
-        self._guiding = True  # and not for a later backward pass, such as an attacker's
+        self._guide.is_on = True  # and not for a later backward pass, such as an attacker's
         try:
             edges, start = [self._edges[value] for value in values], logits.softmax(1)
             return torch.autograd.grad(logits, edges, start, create_graph=torch.is_grad_enabled())
         finally:
-            self._guiding = False
-
-    def _guide(self, gradient: Tensor) -> Tensor:
-        return gradient.clamp(min=0) if self._guiding else gradient
+            self._guide.is_on = False
 
 
 class GradientPropagation:
