@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from benchmarks.subjects import DEVICE, digits, trained_cnn, trained_mlp
-from benchmarks.timing import once, print_header, print_row, race
+from benchmarks.timing import print_header, print_row, race
 from relgraph import Guard
 from relgraph.views.drawing import draw_views, keyed_generators
 
@@ -70,10 +70,9 @@ def files() -> None:
             weights = guard.contents.screen.prepared.model.network.state_dict()
             save_file({k: v.contiguous() for k, v in weights.items()}, folder / "w.safetensors")
             (folder / "nets.py").write_text(_FACTORY.format(network))
-            start_up, whole = (once(partial(_scan, folder, p)) for p in ("images/0.png", "images"))
-            print_row(
-                name, start_up, f"{(whole - start_up) / once(partial(guard.scan, images)):.2f}×"
-            )
+            rivals = {path: partial(_scan, folder, path) for path in ("images/0.png", "images")}
+            start_up, whole, own = race(rivals | {"": partial(guard.scan, images)}, 0).values()
+            print_row(name, start_up, f"{(whole - start_up) / own:.2f}×")
 
 
 def _scan(folder: Path, inputs: str) -> None:

@@ -10,6 +10,8 @@ import os
 import sys
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from benchmarks.timing import once
 from relgraph import plugins
 from relgraph.config import parse_config
@@ -72,4 +74,6 @@ if __name__ == "__main__":
         importlib.import_module(module)
     for artifact in plan.jobs.artifacts.values():
         plugins.load(artifact.function)
-    print(once(lambda: run_in_this_process(plan)))
+    # Torch keeps all the cores. With numpy's threads beside its own, this would take twice as long.
+    with threadpool_limits(1, "blas"):
+        print(once(lambda: run_in_this_process(plan)))
