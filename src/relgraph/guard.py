@@ -162,7 +162,8 @@ class Guard:
         return Summary.of(self.contents.held_back, self.contents.screen.calibration, self.fpr)
 
     def _score(self, images: Any) -> tuple[np.ndarray, np.ndarray]:
-        batches = image_batches(images, self.contents.decoding.shape)
-        parts = [self.contents.screen.score(batch) for batch in batches if len(batch)]
+        screen, shape = self.contents.screen, self.contents.decoding.shape
+        batches = image_batches(images, shape, screen.analyser.extractor.batch_size(shape))
+        parts = [screen.score(batch) for batch in batches if len(batch)]
         predictions, scores = zip((np.empty(0, np.int64), np.empty(0)), *parts, strict=True)
         return np.concatenate(predictions), np.concatenate(scores)

@@ -20,6 +20,7 @@ def test_a_silenced_node_no_longer_reaches_the_logits():
 def test_the_studies_vary_one_thing_each(project):
     project.config["shard_size"] = 2000
     project.experiment |= {"attacks": [{"method": "pgd", "eps": 0.15}], "detectors": ["wsr2"]}
+    project.config["experiments"].append(project.experiment | {"name": "twin", "views": ["blur"]})
     project.run("--", "results/studies/ablation.csv", "results/studies/rules.csv")
     folder = project.folder / "results/studies"
     ablation, rules = (
@@ -35,6 +36,7 @@ def test_the_studies_vary_one_thing_each(project):
     assert ablation.still_fooled["S"] < ablation.still_fooled["none"] == 1
     assert (folder / "rules.pdf").read_bytes().startswith(b"%PDF")
 
+    del project.config["experiments"][1]
     assert "attack_images" not in project.pending("--", "results/studies/keep.csv")
     project.experiment["model"] = {"name": "cnn"}
     assert project.pending("--", "results/studies/activations.csv")["train_model"] == 3

@@ -34,7 +34,7 @@ def as_images(images: Any, shape: tuple[int, ...] | None = None) -> Tensor:
     return batch
 
 
-def image_batches(images: Any, shape: tuple[int, ...], size: int = 256) -> Iterable[Tensor]:
+def image_batches(images: Any, shape: tuple[int, ...], size: int) -> Iterable[Tensor]:
     """From a tensor, an array, or a loader of images or of (images, labels, ...)."""
     if hasattr(images, "shape") and len(images.shape) == 4:
         for start in range(0, max(len(images), 1), size):

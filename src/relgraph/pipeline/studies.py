@@ -1,6 +1,6 @@
 """The artifacts of the studies, which are planned only when one is asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from relgraph.config import Config, DetectorEntry, Experiment
@@ -18,7 +18,7 @@ _DETECTORS = ("lr-degree", "wsr2")
 def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
     runs: list[dict[str, Any]] = []
     inputs: Files = {}
-    for experiment in config.experiments:
+    for experiment in _distinct(config.experiments):
         for variant, changed in _variants(study, experiment):
             for seed in range(config.seed, config.seed + config.repeats):
                 plan, key = ExperimentPlan(jobs, config, changed, seed, brief=True), str(len(runs))
@@ -36,6 +36,15 @@ def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
         inputs=inputs,
         needs=Needs(2000, 20 * len(runs)),
     )
+
+
+def _distinct(experiments: list[Experiment]) -> Iterable[Experiment]:
+    """The first of those that differ only in what no study uses."""
+    by_content: dict[str, Experiment] = {}
+    for experiment in experiments:
+        content = experiment.model_dump_json(exclude={"name", "views", "detectors"})
+        by_content.setdefault(content, experiment)
+    return by_content.values()
 
 
 def _variants(study: str, experiment: Experiment) -> Iterator[tuple[str, Experiment]]:
