@@ -7,7 +7,11 @@ import numpy as np
 
 def like(values: Any, constants: np.ndarray) -> Any:
     """The constants as an array if `values` is one, or else as a tensor on its device."""
-    return constants if isinstance(values, np.ndarray) else values.new_tensor(constants)
+    if isinstance(values, np.ndarray):
+        return constants
+    import torch
+
+    return torch.as_tensor(constants).to(values)
 
 
 def squared_distances(points: Any, anchors: np.ndarray) -> Any:

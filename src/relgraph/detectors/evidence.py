@@ -78,7 +78,9 @@ def _class_distances(inputs: Any, prepared: State) -> Tensor:
     """Per layer, the distance to the predicted class, and its ratio to the nearest other's."""
     predicted = as_tensor(inputs.logits).argmax(1, keepdim=True)
     is_own = predicted.new_tensor(prepared["classes"]) == predicted
-    logs = torch.stack([as_tensor(layer) for layer in class_distances(inputs, prepared)], 1).log()
+    # In torch: after a product, numpy's threads spin on the cores that the next batch needs.
+    activations = list(map(as_tensor, inputs.activations))
+    logs = torch.stack(class_distances(activations, prepared), 1).log()
     # Where the reference lacks the predicted class, or has no other, the nearest stands in.
     own, other = (
         logs.where((mask | ~mask.any(1, keepdim=True))[:, None], torch.inf).amin(2)

@@ -18,12 +18,14 @@ class Mahalanobis(Detector):
         return fit_gaussians(reference)
 
     def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
-        return np.column_stack([layer.min(1) for layer in class_distances(inputs, prepared)])
+        layers = class_distances(inputs.activations, prepared)
+        return np.column_stack([layer.min(1) for layer in layers])
 
     def smooth_measure(self, inputs: Any, prepared: State) -> Any:
         import torch
 
-        return torch.stack([layer.amin(1) for layer in class_distances(inputs, prepared)], 1)
+        layers = class_distances(inputs.activations, prepared)
+        return torch.stack([layer.amin(1) for layer in layers], 1)
 
 
 def fit_gaussians(reference: Reference) -> State:
@@ -44,10 +46,10 @@ def fit_gaussians(reference: Reference) -> State:
     return prepared
 
 
-def class_distances(inputs: Any, prepared: State) -> list[Any]:
+def class_distances(activations: list[Any], prepared: State) -> list[Any]:
     """For each layer, (inputs × the reference's classes)."""
     distances = []
-    for index, layer in enumerate(inputs.activations):
+    for index, layer in enumerate(activations):
         centre, whitening = (like(layer, prepared[f"{index}/{n}"]) for n in ("centre", "whitening"))
         squares = squared_distances((layer - centre) @ whitening, prepared[f"{index}/means"])
         distances.append((squares + 1e-12) ** 0.5)
