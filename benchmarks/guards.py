@@ -18,7 +18,13 @@ from relgraph.views.drawing import draw_views, keyed_generators
 
 FAST = {"detector": "fused-nograph", "views": ["shift", "mirror", "noise"]}
 _N_FILES = 10_000
-_FACTORY = "from relgraph.models.networks import {0}\nbuild = lambda: {0}((1, 28, 28), 10)\n"
+_FACTORY = """
+import torch
+from relgraph.models.networks import {0}
+
+def build():
+    return {0}((1, 28, 28), 10).to(memory_format=torch.channels_last)  # as the peer's model is
+"""
 
 
 @cache

@@ -24,12 +24,15 @@ COLUMNS = ("file", "index", "status", "prediction", "score", "p_value", "flagged
 _ARRAY_SUFFIXES = {".npy", ".npz"}
 _IMAGE_KEYS = ("x", "images", "x_test")
 _BATCH_BYTES = 32 << 20
+_LARGEST_REUSED_BLOCK = 31 << 20
 
 Row = dict[str, Any]
 Item = tuple[Row, np.ndarray | None]
 
 
 def scan_paths(guard: Guard, paths: Iterable[Path]) -> Iterator[Row]:
+    # glibc reuses blocks up to the largest yet freed, and maps each larger one afresh: mallopt(3).
+    bytes(_LARGEST_REUSED_BLOCK)
     decoding = guard.contents.decoding
     items = (item for path in paths for item in _read(path, decoding))
     size = int(np.clip(_BATCH_BYTES // (4 * np.prod(decoding.shape)), 1, 256))

@@ -81,7 +81,7 @@ class GraphExtractor:
         with _not_training():
             for start in range(0, len(images), size):
                 rows = slice(start, start + size)
-                tape, network = self.trace(images[rows], pool if layers else None)
+                tape, network = self.trace(images[rows], pool if layers else None, edges or nodes)
                 n_kept = sum(budgets(network, self.keep_for(network))) if edges else 0
                 if start == 0:
                     layout = network.layout
@@ -112,12 +112,13 @@ class GraphExtractor:
         return np.concatenate(parts)
 
     def trace(
-        self, images: Tensor | np.ndarray, observer: Observer | None = None
+        self, images: Tensor | np.ndarray, observer: Observer | None = None, holds: bool = True
     ) -> tuple[Tape, Network]:
+        """Unless it `holds` the layers' inputs, no relevance can follow."""
         saves = {"linear"} if self.depth == "head" else vocabulary.READ_THEIR_INPUTS
         model, batch = for_evaluation(self.model), self._as_batch(images)
-        if self.rule == "alpha-beta":
-            tape = record(model, batch, saves, observer)
+        if self.rule == "alpha-beta" or not holds:
+            tape = record(model, batch, saves if holds else (), observer)
         else:
             with torch.enable_grad():
                 derivatives = Derivatives(self.rule == "guided")
