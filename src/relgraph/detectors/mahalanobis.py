@@ -41,7 +41,8 @@ def fit_gaussians(reference: Reference) -> State:
         whitening = solve_triangular(cholesky(covariance), np.eye(len(covariance)))
         centre = means.mean(0)
         prepared[f"{index}/centre"] = centre.astype(np.float32)
-        prepared[f"{index}/whitening"] = whitening.astype(np.float32)
+        # In the order that it has once saved, since the order changes a product's rounding.
+        prepared[f"{index}/whitening"] = whitening.astype(np.float32, order="C")
         prepared[f"{index}/means"] = ((means - centre) @ whitening).astype(np.float32)
     return prepared
 
