@@ -30,14 +30,18 @@ def tabulate(sets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def summed_distances(
-    tables: dict[str, np.ndarray], degrees: np.ndarray, classes: np.ndarray, nodes: np.ndarray
+    references: Sequence[dict[str, np.ndarray]],
+    degrees: np.ndarray,
+    classes: np.ndarray,
+    nodes: np.ndarray,
 ) -> np.ndarray:
-    """For each input, Σ W1 to its class's set, over its class's row of the mask `nodes`."""
-    columns = (tables[name] for name in ("knots", "distances", "offsets", "set_of_class"))
-    order, totals = np.argsort(classes), np.empty(len(classes))
+    """(references × inputs): Σ W1 to the input's class's set, over that class's row of `nodes`."""
+    order, totals = np.argsort(classes), np.empty((len(references), len(classes)))
     by_node = np.ascontiguousarray(degrees[order].T, np.int32)
     stops = np.cumsum(np.bincount(classes))
-    totals[order] = _sum(*columns, by_node, stops, np.ascontiguousarray(nodes))
+    for own, tables in zip(totals, references, strict=True):
+        columns = (tables[name] for name in ("knots", "distances", "offsets", "set_of_class"))
+        own[order] = _sum(*columns, by_node, stops, np.ascontiguousarray(nodes))
     return totals
 
 

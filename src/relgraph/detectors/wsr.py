@@ -90,8 +90,9 @@ def _benign(examples: Examples) -> np.ndarray:
     return ~examples.adversarial & (examples.predictions == examples.labels)
 
 
-def _sums(measured: Measured, fitted: State) -> list[np.ndarray]:
+def _sums(measured: Measured, fitted: State) -> np.ndarray:
     from relgraph.detectors.wasserstein import summed_distances
 
-    inputs = measured.features, measured.predictions, fitted["nodes"]
-    return [summed_distances(under_prefix(kind, fitted), *inputs) + _EPSILON for kind in _KINDS]
+    references = [under_prefix(kind, fitted) for kind in _KINDS]
+    sums = summed_distances(references, measured.features, measured.predictions, fitted["nodes"])
+    return sums + _EPSILON

@@ -6,6 +6,9 @@ import numpy as np
 
 from relgraph.storage.columns import Ragged
 
+Adjacency = tuple[np.ndarray, Ragged]
+"""Some graphs' out-degrees, and their targets."""
+
 
 class EdgeLists(NamedTuple):
     """Row i of `targets` and `values` starts with `counts[i]` edges, by source and target."""

@@ -12,7 +12,8 @@ from typing import Any, Self
 import numpy as np
 from numcodecs import CRC32C, Blosc
 
-_BLOSC = Blosc("lz4", 5, Blosc.SHUFFLE)
+_COMPRESSION: dict[str, Any] = {"cname": "lz4", "clevel": 5}
+_BLOSC = Blosc(**_COMPRESSION, shuffle=Blosc.SHUFFLE)
 _CHECKSUM = CRC32C()  # Blosc alone decodes a truncated chunk without complaint
 _THREADS = 4
 
@@ -39,7 +40,7 @@ class ChunkedArray:
             shape=self.shape,
             chunks=(self.chunk_rows, *(max(1, size) for size in self.shape[1:])),
             dtype=self.dtype,
-            compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
+            compressors=[BloscCodec(**_COMPRESSION, shuffle="shuffle"), Crc32cCodec()],
         )
         return files["zarr.json"].to_bytes()
 

@@ -1,6 +1,7 @@
 """Reading shards lazily, alone or as one store."""
 
 import json
+import math
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -67,10 +68,8 @@ class Shard(Table):
 
     def _span(self, array: ChunkedArray, start: int, stop: int) -> np.ndarray:
         first, skipped = divmod(start, array.chunk_rows)
-        chunks, wanted = (
-            (first, -(-stop // array.chunk_rows)),
-            slice(skipped, skipped + stop - start),
-        )
+        chunks = first, math.ceil(stop / array.chunk_rows)
+        wanted = slice(skipped, skipped + stop - start)
         if stop - start > array.chunk_rows:
             return self._decode(array, *chunks)[wanted]
         return self._recent_chunks(array, *chunks)[wanted].copy()

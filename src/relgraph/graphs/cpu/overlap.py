@@ -5,13 +5,11 @@ from numba import njit
 from numpy import uint64
 
 from relgraph.graphs.cpu.threads import over_images
-from relgraph.storage.columns import Ragged
-
-Lists = tuple[np.ndarray, Ragged]
+from relgraph.graphs.edge_lists import Adjacency
 
 
-def count_shared(first: Lists, second: Lists, n_nodes: int) -> np.ndarray:
-    """For each image and source. A pair of lists is its out-degrees and its targets."""
+def count_shared(first: Adjacency, second: Adjacency, n_nodes: int) -> np.ndarray:
+    """For each image and source."""
     arrays = []
     for counts, target in (first, second):
         arrays += [np.ascontiguousarray(a, np.int32) for a in (counts, target.values)]

@@ -6,13 +6,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from relgraph.graphs.device.lists import edge_ends, in_batches
+from relgraph.graphs.edge_lists import Adjacency
 from relgraph.storage.columns import Ragged
 
-Lists = tuple[np.ndarray, Ragged]
 
-
-def count_shared(first: Lists, second: Lists, n_nodes: int, device: torch.device) -> np.ndarray:
-    """For each image and source. A pair of lists is its out-degrees and its targets."""
+def count_shared(
+    first: Adjacency, second: Adjacency, n_nodes: int, device: torch.device
+) -> np.ndarray:
+    """For each image and source."""
     shared = np.zeros(first[0].shape, np.int32)
     for rows in in_batches(first[1], n_nodes, device):
         own, other = (_keys(own[0][rows], own[1][rows], n_nodes, device) for own in (first, second))

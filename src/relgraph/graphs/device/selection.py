@@ -1,4 +1,4 @@
-"""Keeping the strongest edges with tensors of fixed shapes, so that the device is never awaited.
+"""Keeping the strongest edges with tensors whose shapes do not depend on the relevances.
 
 The K + 1 strongest edges all lie in the K + 1 blocks with the largest maxima. Blocks of √(E / K)
 edges thus turn one `topk` of E values into two of √(E · K).
