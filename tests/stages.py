@@ -15,6 +15,12 @@ from relgraph.models.job import prepare_model
 from relgraph.runtime import seeded
 from relgraph.storage.task import Task
 
+QUICK = {
+    "attacks": [{"method": "fgsm", "eps": 0.15}],
+    "views": ["blur", "noise"],
+    "progress": False,
+}
+
 
 @cache
 def digits():
@@ -63,6 +69,15 @@ def make_model(folder, weights=None, published=None, **settings):
     parameters = {"model": settings, "weights": weights and "given"}
     prepare_model(Task(parameters, 0, "", inputs, {"model": output}, locations=locations))
     return output
+
+
+def quick_guard(model=None, images=None, labels=None, **options):
+    """By default of the model of digits, on 250 images and under a fixed key."""
+    own, pixels, classes = digit_model()
+    if images is None:
+        images, labels = pixels[:250], classes[:250] if labels is None else labels
+    with mock.patch("secrets.token_bytes", bytes):
+        return Guard.fit(own if model is None else model, images, labels, **QUICK | options)
 
 
 @cache

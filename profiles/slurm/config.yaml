@@ -8,16 +8,17 @@ latency-wait: 60
 retries: 2
 slurm-status-command: squeue
 
-default-resources:
-  # slurm_account: my-account
-  # slurm_partition: cpu
-  tasks: 1
+# default-resources:
+#   slurm_account: my-account
+#   slurm_partition: cpu
 
 set-resources:
   train_model: &gpu
     # slurm_partition: gpu
     # gpu_model: a100
     gpu: 1
+    # Not among the defaults: a group would add up its jobs' tasks, and multiply its CPUs by them.
+    tasks: 1
   attack_images: *gpu
   extract_graphs: *gpu
   record_reference: *gpu

@@ -15,6 +15,8 @@ from relgraph.errors import InputError, RelgraphError
 if TYPE_CHECKING:
     from relgraph.guard import Guard
 
+_MOST_NAMED = 10
+
 app = typer.Typer(
     help="Detect adversarial inputs to PyTorch image classifiers.",
     no_args_is_help=True,
@@ -74,6 +76,23 @@ def run(context: typer.Context) -> None:
 
 
 @app.command()
+def clean(
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Remove without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only show.")] = False,
+) -> None:
+    """Show what in results/store no config's results use, and remove that."""
+    from relgraph.pipeline.cleaning import describe, remove, unused_artifacts
+
+    unused = unused_artifacts()
+    print(describe(unused))
+    if unused and not dry_run:
+        if yes or (sys.stdin.isatty() and typer.confirm("Remove these?")):
+            print(f"Removed {remove(unused)} artifacts.")
+        else:
+            print("Nothing was removed. `relgraph clean --yes` removes them.")
+
+
+@app.command()
 def scan(
     guard: GuardFile,
     inputs: Annotated[list[Path], typer.Argument(help="Images, folders, .npy or .npz files.")],
@@ -101,14 +120,18 @@ def scan(
         raise InputError(f"{output} exists and is no table of verdicts: choose another --output")
     loaded, counts = _load_guard(guard, model, factory, weights, device), Counter[str]()
     by_suffix = output is not None and output.suffix.lower() in (".jsonl", ".json")
+    passed_over: list[str] = []
     with _opened(output) as stream, redirect_stdout(sys.stderr):
         write = row_writer(
             stream, output_format == OutputFormat.JSONL if output_format else by_suffix
         )
-        for row in scan_paths(loaded, inputs):
+        for row in scan_paths(loaded, inputs, passed_over):
             write(row)
             counts[row["status"]] += 1
     print(", ".join(f"{counts[s]} {s}" for s in ("clean", "flagged", "failed")), file=sys.stderr)
+    if passed_over:
+        named = ", ".join(passed_over[:_MOST_NAMED]) + ", ..." * (len(passed_over) > _MOST_NAMED)
+        print(f"{len(passed_over)} passed over, as no images: {named}", file=sys.stderr)
     raise typer.Exit(Exit.SOME_FAILED if counts["failed"] else Exit(bool(counts["flagged"])))
 
 

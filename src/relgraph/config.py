@@ -33,7 +33,15 @@ from relgraph.models.settings import ModelSettings
 from relgraph.settings import Count, ExistingPath, Index, Settings, as_list
 from relgraph.views.settings import DEFAULT_VIEWS, View
 
-_RESERVED_EXPERIMENTS = ("store", "tables", "logs", "figures", "studies", "report.html")
+_RESERVED_EXPERIMENTS = (
+    "store",
+    "tables",
+    "logs",
+    "figures",
+    "studies",
+    "by-config",
+    "report.html",
+)
 _RESERVED_ATTACKS = ("clean", "calibration", "worst-case", *HARMLESS)
 _DEFAULT_ATTACKS = ("fgsm", "pgd", "pgd-l2", "deepfool", "cw")
 

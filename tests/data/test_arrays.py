@@ -109,8 +109,9 @@ def test_mnist_comes_through_torchvision_from_the_download_folder(tmp_path):
 )
 def test_torchvisions_layouts(tmp_path, monkeypatch, name, kind):
     class Downloaded:
-        def __init__(self, *args, **kwargs):
-            self.data = {"cifar10": NHWC, "svhn": PIXELS, "fashion-mnist": PIXELS[:, 0]}[name]
+        def __init__(self, root, split=None, train=False, download=False):
+            data = {"cifar10": NHWC, "svhn": PIXELS, "fashion-mnist": PIXELS[:, 0]}[name]
+            self.data = 255 - data if train or split == "train" else data
             setattr(self, "labels" if name == "svhn" else "targets", LABELS.tolist())
             self.classes = list("abc")
 

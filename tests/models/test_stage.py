@@ -6,7 +6,8 @@ import torch
 from relgraph import GraphExtractor
 from relgraph.errors import InputError
 from relgraph.models import training
-from relgraph.models.classes import output_indices, refuse_chance_accuracy
+from relgraph.models.accuracy import refuse_chance_accuracy
+from relgraph.models.classes import output_indices
 from relgraph.models.header import with_model_labels
 from relgraph.models.networks import mlp
 from relgraph.models.settings import ModelSettings

@@ -15,6 +15,7 @@ from PIL import Image
 import relgraph
 from relgraph.config import parse_config
 from relgraph.pipeline import fingerprints, gpus
+from relgraph.pipeline.imports import parse_imports
 from relgraph.pipeline.plan import Plan
 
 LIBRARY = Path(relgraph.__file__).parent
@@ -146,7 +147,7 @@ print([(a.stage, d) for d, a in plan.jobs.artifacts.items()])
 def test_imports_run_one_way():
     for file in LIBRARY.rglob("*.py"):
         own = file.relative_to(LIBRARY).parts[0].removesuffix(".py")
-        for _, name in fingerprints._imports(file):
+        for _, name in parse_imports(file)["names"]:
             package, *inside = name.split(".")
             assert package != "snakemake", file
             if package == "relgraph" and not own.startswith("__"):

@@ -18,6 +18,6 @@ rule attack_detector:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}, shard {wildcards.shard}"
+        "{params.task.label}, shard {wildcards.shard}"
     script:
         "../scripts/run_job.py"

@@ -1,10 +1,11 @@
 from relgraph.pipeline.gpus import gpus_to_request
 from relgraph.pipeline.plan import plan_or_exit
+from relgraph.pipeline.running import FOR_JOBS
 from relgraph.pipeline.studies import STUDIES
 
 plan = plan_or_exit(config, workflow.configfiles)
 # In the config, not in params: where a user's files lie must not change a job's cache key.
-config["locations"] = plan.jobs.locations
+config[FOR_JOBS] = plan.for_jobs
 
 
 wildcard_constraints:
@@ -50,3 +51,4 @@ def print_summary():
         print("Tables: results/tables/ (detection.csv has intervals, rates and notes)")
         for experiment in plan.config.experiments:
             print(f"Guard, model, attacks, graphs and scores: results/{experiment.name}/")
+        print(f"The next config replaces these. This one's results stay in {plan.home}/")

@@ -16,7 +16,7 @@ rule prepare_dataset:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"
 

@@ -19,7 +19,7 @@ rule extract_graphs:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}, shard {wildcards.shard}"
+        "{params.task.label}, shard {wildcards.shard}"
     script:
         "../scripts/run_job.py"
 
@@ -44,6 +44,6 @@ rule record_reference:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"

@@ -16,7 +16,7 @@ rule download_weights:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"
 
@@ -41,6 +41,6 @@ rule train_model:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"

@@ -4,6 +4,7 @@ rule make_tables:
         plan.inputs,
     output:
         index="results/store/tables/{digest}/index.json",
+        checksums="results/store/tables/{digest}/checksums.json",
     log:
         "results/logs/tables/{digest}.log",
     localrule: True
@@ -16,7 +17,7 @@ rule make_tables:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"
 
@@ -27,6 +28,7 @@ rule draw_report:
         plan.inputs,
     output:
         page="results/store/reports/{digest}/report.html",
+        checksums="results/store/reports/{digest}/checksums.json",
     log:
         "results/logs/reports/{digest}.log",
     localrule: True
@@ -39,7 +41,7 @@ rule draw_report:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"
 
@@ -61,7 +63,8 @@ rule publish_results:
         mem_mb=500,
         runtime=10,
     params:
-        published={"copies": plan.copies, "links": plan.links},
+        published={"copies": plan.copies, "links": plan.links, "uses": plan.uses},
+        home=str(plan.home),
     message:
         "publishing the results"
     script:

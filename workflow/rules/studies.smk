@@ -4,6 +4,7 @@ rule silence_nodes:
         plan.inputs,
     output:
         rows="results/store/ablations/{digest}/rows.json",
+        checksums="results/store/ablations/{digest}/checksums.json",
     log:
         "results/logs/ablations/{digest}.log",
     conda:
@@ -17,7 +18,7 @@ rule silence_nodes:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"
 
@@ -29,6 +30,7 @@ rule make_study:
     output:
         table="results/store/studies/{digest}/table.csv",
         figure="results/store/studies/{digest}/figure.pdf",
+        checksums="results/store/studies/{digest}/checksums.json",
     log:
         "results/logs/studies/{digest}.log",
     localrule: True
@@ -41,7 +43,7 @@ rule make_study:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"
 
@@ -66,6 +68,8 @@ rule publish_study:
     params:
         # Changes with the config, and so replaces an earlier run's copy.
         sources=plan.study_files,
+        uses=plan.study_uses,
+        home=str(plan.home),
     message:
         "publishing {output.table}"
     script:

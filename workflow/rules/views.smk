@@ -16,7 +16,7 @@ rule draw_key:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}"
+        "{params.task.label}"
     script:
         "../scripts/run_job.py"
 
@@ -41,6 +41,6 @@ rule compare_views:
     params:
         task=plan.task,
     message:
-        "{plan:{wildcards.digest}}, shard {wildcards.shard}"
+        "{params.task.label}, shard {wildcards.shard}"
     script:
         "../scripts/run_job.py"

@@ -4,4 +4,5 @@ from relgraph.pipeline.publishing import publish
 from relgraph.pipeline.running import logged
 
 with logged(snakemake.log[0]):
-    publish(**snakemake.params.published, marker=Path(snakemake.output.marker))
+    home, marker = Path(snakemake.params.home), Path(snakemake.output.marker)
+    publish(**snakemake.params.published, home=home, marker=marker)

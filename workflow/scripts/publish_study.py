@@ -1,5 +1,9 @@
-from relgraph.pipeline.publishing import copy_files
+from pathlib import Path
+
+from relgraph.pipeline.publishing import copy_files, record_uses
 from relgraph.pipeline.running import logged
 
 with logged(snakemake.log[0]):
-    copy_files({path: snakemake.params.sources[name] for name, path in snakemake.output.items()})
+    sources, home = snakemake.params.sources, Path(snakemake.params.home)
+    copy_files({path: sources[name] for name, path in snakemake.output.items()}, home)
+    record_uses(home, snakemake.wildcards.study, snakemake.params.uses)

@@ -9,6 +9,7 @@ from relgraph.attacks.checked import check_bound, judge, run_attack
 from relgraph.attacks.gradient import Pgd
 from relgraph.attacks.store import clean_images
 from relgraph.data.split import Part
+from relgraph.detectors.conformal import shortage
 from relgraph.detectors.screen import Screen, stored_screen
 from relgraph.errors import UndefinedDetectorError
 from relgraph.runtime import device_of, exact_float32
@@ -26,6 +27,8 @@ def attack_detector(task: Task) -> None:
     with write_shard(task.outputs["images"], ADAPTIVE_SET, task.provenance) as shard:
         try:
             screen = stored_screen(task, read_key(task.input("key")))
+            if too_few := shortage(len(screen.calibration), task.parameters["options"]["fpr"]):
+                raise UndefinedDetectorError(f"undefined: {too_few}")
         except UndefinedDetectorError as error:
             shard.fields["note"] = str(error)
             return

@@ -25,7 +25,8 @@ class SmoothGraphs:
         self._extractor, self._images = extractor, images
         self._tape, self._network = extractor.trace(images, pool)
         self.layout, self.logits = self._network.layout, self._tape.logits
-        self.activations = list(layer_activations(self._tape).values())
+        positions = extractor.per_image_layers(images.shape[1:])
+        self.activations = list(layer_activations(self._tape, positions).values())
 
     @cached_property
     def node_activations(self) -> Tensor:

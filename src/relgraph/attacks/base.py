@@ -22,6 +22,8 @@ class Attack(Settings, ABC):
     norm: ClassVar[Literal["linf", "l2"]] = "linf"
     passes: ClassVar[int] = 100
     """Roughly how many forward passes an image costs, to estimate a job's run time."""
+    follows_gradients: ClassVar[bool] = False
+    """If so, a model without a usable gradient is refused."""
 
     @abstractmethod
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ class CarliniWagner(Attack):
 
     norm: ClassVar[Literal["l2"]] = "l2"
     passes: ClassVar[int] = 300
+    follows_gradients: ClassVar[bool] = True
     searches: Count = 30
     """The most values of c that are tried for an image."""
     steps: Count = 12

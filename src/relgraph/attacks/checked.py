@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.attacks.base import Attack
+from relgraph.attacks.gradient_checks import refuse_masked_gradients
 from relgraph.errors import InputError
 from relgraph.runtime import device_of, exact_float32, for_evaluation, predict_logits, seeded
 
@@ -36,6 +37,7 @@ def check_unit_range(images: Tensor, what: str) -> None:
         )
 
 
+@torch.inference_mode(False)
 def run_attack(
     attack: Attack, model: nn.Module, images: Tensor, labels: Tensor, seed: tuple[int, ...] = (0,)
 ) -> Outcome:
@@ -47,8 +49,10 @@ def run_attack(
     correct = predict_logits(model, sources, len(sources)).argmax(1) == labels
     copies = sources.clone()
     if correct.any():
+        chosen = sources[correct].to(device), labels[correct].to(device)
         with seeded(*seed), torch.enable_grad(), exact_float32():
-            made = attack.perturb(model, sources[correct].to(device), labels[correct].to(device))
+            refuse_masked_gradients(model, *chosen, attack.follows_gradients)
+            made = attack.perturb(model, *chosen)
         if not isinstance(made, Tensor) or made.shape != sources[correct].shape:
             raise InputError(f"{type(attack).__name__} must return a tensor shaped like its images")
         copies[correct] = made.detach().float().cpu()

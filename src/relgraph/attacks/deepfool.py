@@ -21,6 +21,7 @@ class DeepFool(Attack):
 
     norm: ClassVar[Literal["l2"]] = "l2"
     passes: ClassVar[int] = 40
+    follows_gradients: ClassVar[bool] = True
     steps: Count = 50
     overshoot: NonNegative = 0.02
     candidates: Count = 2

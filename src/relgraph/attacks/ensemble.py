@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from relgraph.attacks.base import LinfAttack
@@ -27,13 +28,23 @@ class Square(LinfAttack):
     queries: Count = 5000
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+        return self._search(model, images, labels, rescales_schedule=True)
+
+    def _search(
+        self, model: nn.Module, images: Tensor, labels: Tensor, rescales_schedule: bool
+    ) -> Tensor:
         import torchattacks
 
         height, width = images.shape[-2:]
         # A square over 80% of the area must still fit into an oblong image.
         area = 0.8 * min(height, width) / max(height, width)
         attack = torchattacks.Square(
-            model, eps=self.eps, n_queries=self.queries, p_init=area, seed=_draw_seed()
+            model,
+            eps=self.eps,
+            n_queries=self.queries,
+            p_init=area,
+            resc_schedule=rescales_schedule,
+            seed=_draw_seed(),
         )
         return attack(images, labels)
 
@@ -45,6 +56,7 @@ class AutoAttack(Square):
     """
 
     passes: ClassVar[int] = 6000
+    follows_gradients: ClassVar[bool] = True
     steps: Count = 100
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
@@ -65,7 +77,7 @@ class AutoAttack(Square):
         elif n_classes > 3:
             stages.append(torchattacks.APGDT(model, **common, **targets))
         stages.append(torchattacks.FAB(model, multi_targeted=True, **common, **targets))
-        stages.append(lambda images, labels: Square.perturb(self, model, images, labels))
+        stages.append(partial(self._search, model, rescales_schedule=False))
 
         result, left = images.clone(), torch.arange(len(images), device=images.device)
         for stage in stages:

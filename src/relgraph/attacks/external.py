@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from relgraph.data.arrays import to_nchw
+from relgraph.data.levels import to_unit_range
 from relgraph.data.listing import portable
 from relgraph.data.npz import DiskArray, NpzFile
-from relgraph.data.store import Dataset, array_to_unit_range, file_names
+from relgraph.data.store import Dataset, file_names
 from relgraph.errors import InputError
 
 
@@ -28,8 +29,8 @@ def find_sources(file: NpzFile, dataset: Dataset) -> np.ndarray:
             "relative paths"
         )
     given = dataset.header["parameters"]["dataset"]
-    is_capped = given.get("max_held_out") or given.get("max_train")
-    if not is_capped and (strangers := [key for key in keys if key not in known]):
+    leaves_out = given.get("max_held_out") or given.get("max_train") or dataset.header["n_repeats"]
+    if not leaves_out and (strangers := [key for key in keys if key not in known]):
         raise InputError(f"{file.path}: the source {strangers[0]!r} is not in the dataset")
     row_of = {key: row for row, key in enumerate(own)}
     rows = np.array([row_of.get(key, -1) for key in keys])
@@ -43,6 +44,7 @@ def read_copies(
 ) -> Iterator[np.ndarray]:
     """The copies in batches, as float32 NCHW on the scale [0, 1]."""
     layout = "nchw" if images.shape[1:] == dataset.shape else "nhwc"
+    scale = images.scale(dataset.given_white, where)
     for start in range(0, len(rows), size):
         batch = to_nchw(images[rows[start : start + size]], layout, where)
         if batch.shape[1:] != dataset.shape:
@@ -50,4 +52,4 @@ def read_copies(
                 f"{where}: its images have the shape {images.shape[1:]}, and the dataset's "
                 f"{dataset.shape}"
             )
-        yield array_to_unit_range(batch, dataset.header["white"])
+        yield to_unit_range(batch, scale)

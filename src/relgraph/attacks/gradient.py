@@ -16,7 +16,7 @@ def _run(name: str, model: nn.Module, images: Tensor, labels: Tensor, **options:
 
     from relgraph.attacks.mended import Unsaturated
 
-    return getattr(torchattacks, name)(Unsaturated(model), **options)(images, labels)
+    return getattr(torchattacks, name)(Unsaturated(model, labels), **options)(images, labels)
 
 
 def _schedule(eps: float, steps: int, step_size: float | None) -> dict[str, float]:
@@ -28,6 +28,7 @@ class Fgsm(LinfAttack):
     """One step of size ε along the gradient's sign (Goodfellow et al. 2015)."""
 
     passes: ClassVar[int] = 3
+    follows_gradients: ClassVar[bool] = True
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         return _run("FGSM", model, images, labels, eps=self.eps)
@@ -36,6 +37,7 @@ class Fgsm(LinfAttack):
 class Bim(LinfAttack):
     """Repeated FGSM from the image itself (Kurakin et al. 2017)."""
 
+    follows_gradients: ClassVar[bool] = True
     steps: Count = 20
     step_size: Positive | None = None
 
@@ -54,6 +56,7 @@ class PgdL2(Attack):
     """PGD with normalised steps in an L2 ball."""
 
     norm: ClassVar[Literal["l2"]] = "l2"
+    follows_gradients: ClassVar[bool] = True
     eps: Positive = 0.5
     steps: Count = 20
     step_size: Positive | None = None

@@ -1,5 +1,7 @@
 """The model as torchattacks should see it."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +13,10 @@ class Mended(nn.Module):
         super().__init__()
         self.model = model
         self.training = False
+
+    def train(self, mode: bool = True) -> Self:
+        """torchattacks calls `eval`, which some modules override to change their weights."""
+        return self
 
     def forward(self, images: Tensor) -> Tensor:
         if images.requires_grad:
@@ -26,16 +32,14 @@ class Unsaturated(Mended):
     long before. Attacks that use its sign or direction alone are otherwise unchanged.
     """
 
+    def __init__(self, model: nn.Module, labels: Tensor) -> None:
+        super().__init__(model)
+        self._labels = labels[:, None]
+
     def forward(self, images: Tensor) -> Tensor:
-        logits = super().forward(images).double()
+        logits = super().forward(images)
         if logits.requires_grad:
-            top = logits.argmax(1, keepdim=True)
-            logits.register_hook(lambda gradient: _rescale(gradient, top))
+            # The gradient p − onehot, divided by 1 − p[label].
+            rivals = logits.detach().scatter(1, self._labels, -torch.inf).softmax(1)
+            logits.register_hook(lambda _: rivals.scatter(1, self._labels, -1.0))
         return logits
-
-
-def _rescale(gradient: Tensor, top: Tensor) -> Tensor:
-    # Each row sums to 0, which restores the entry that was rounded away.
-    others = gradient.scatter(1, top, 0.0)
-    gradient = others.scatter(1, top, -others.sum(1, keepdim=True))
-    return gradient / gradient.abs().amax(1, keepdim=True).clamp_min(torch.finfo(torch.double).tiny)

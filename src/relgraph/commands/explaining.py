@@ -19,6 +19,7 @@ _N_UNUSUAL = 10
 def explain_image(guard: Guard, image: Tensor, output: Path, graphml: Path | None = None) -> str:
     """Write the figure, and give its content as text."""
     verdict, extractor = guard.scan(image).iloc[0], guard.contents.screen.analyser.extractor
+    image = guard.contents.form.to_unit(image)
     graphs = extractor(image[None])
     normal, spread = (
         guard.contents.profile["mean"][verdict.prediction],
@@ -36,7 +37,7 @@ def explain_image(guard: Guard, image: Tensor, output: Path, graphml: Path | Non
         figure = Figure((12, 5.2), layout="constrained")
         figure.suptitle(title, size=13)
         axes: Any = figure.subplot_mosaic("igu;hgu", width_ratios=[1, 2.6, 1.4])
-        drawing.draw_image(axes["i"], image.numpy(), "input")
+        drawing.draw_image(axes["i"], image.clamp(0, 1).numpy(), "input")
         _draw_heatmap(axes["h"], extractor, image)
         colour = drawing.ATTACK_COLOUR if verdict.flagged else drawing.CLEAN_COLOUR
         drawing.draw_graph(axes["g"], graphs.edges(0), graphs.layout, colour)

@@ -12,13 +12,14 @@ import numpy as np
 import torch
 
 from relgraph.data.arrays import to_nchw
-from relgraph.data.decoding import Decoding
-from relgraph.data.listing import IMAGE_SUFFIXES, image_files
+from relgraph.data.levels import to_unit_range
+from relgraph.data.listing import entries, is_image, is_stray
 from relgraph.data.npz import DiskArray, NpzFile
-from relgraph.data.store import array_to_unit_range, to_unit_range
+from relgraph.data.source import blocks
 from relgraph.errors import InputError, RelgraphError
 from relgraph.evaluation.formats import spreadsheet_text
 from relgraph.guard import Guard
+from relgraph.guarding.tensor_form import TensorForm
 
 COLUMNS = ("file", "index", "status", "prediction", "score", "p_value", "flagged", "error")
 _ARRAY_SUFFIXES = {".npy", ".npz"}
@@ -30,12 +31,14 @@ Row = dict[str, Any]
 Item = tuple[Row, np.ndarray | None]
 
 
-def scan_paths(guard: Guard, paths: Iterable[Path]) -> Iterator[Row]:
+def scan_paths(guard: Guard, paths: Iterable[Path], passed_over: list[str]) -> Iterator[Row]:
+    """`passed_over` gets the name of whatever is no image."""
     # glibc reuses blocks up to the largest yet freed, and maps each larger one afresh: mallopt(3).
     bytes(_LARGEST_REUSED_BLOCK)
-    decoding = guard.contents.decoding
-    items = (item for path in paths for item in _read(path, decoding))
-    size = int(np.clip(_BATCH_BYTES // (4 * np.prod(decoding.shape)), 1, 256))
+    form = guard.contents.form
+    guard.scan([])  # what is wrong with the guard is no input's fault
+    items = (item for path in paths for item in _read(path, form, passed_over))
+    size = int(np.clip(_BATCH_BYTES // (4 * np.prod(form.recipe.shape)), 1, 256))
     while batch := list(islice(items, size)):
         _judge(guard, [(row, image) for row, image in batch if image is not None])
         yield from (row for row, _ in batch)
@@ -82,49 +85,55 @@ def _judge(guard: Guard, items: list[tuple[Row, np.ndarray]]) -> None:
         row |= verdict | {"status": "flagged" if verdict["flagged"] else "clean"}
 
 
-def _read(path: Path, decoding: Decoding) -> Iterator[Item]:
+def _read(path: Path, form: TensorForm, passed_over: list[str]) -> Iterator[Item]:
     try:
         if path.is_dir():
-            files = list(image_files(path, IMAGE_SUFFIXES | _ARRAY_SUFFIXES))
+            files = list[Path]()
+            for entry in entries(path):
+                is_array = entry.suffix.lower() in _ARRAY_SUFFIXES and not is_stray(entry.name)
+                if is_array or is_image(entry):
+                    files.append(entry)
+                else:
+                    passed_over.append(_printable(entry))
             if not files:
                 raise InputError(f"{path} holds no images")
             for file in files:
-                yield from _read(file, decoding)
+                yield from _read(file, form, passed_over)
         elif path.suffix.lower() in _ARRAY_SUFFIXES:
-            yield from _read_array(path, decoding)
+            with ExitStack() as stack:
+                array = _open_array(path, stack, passed_over)
+                for index, image in enumerate(_images_of(array, form, str(path))):
+                    yield _row(path, index), image
         else:
-            yield _row(path), to_unit_range(decoding.read(path), decoding.white)
+            yield _row(path), form.from_unit(form.recipe.read(path))
     except (ValueError, OSError, EOFError) as error:
         yield _row(path, error=error), None
 
 
-def _read_array(path: Path, decoding: Decoding) -> Iterator[Item]:
-    channels, height, width = shape = decoding.shape
-    with ExitStack() as stack:
-        array = DiskArray(path)
-        if path.suffix.lower() == ".npz":
-            file = NpzFile(path)
-            keys = file.keys if len(file.keys) == 1 else [k for k in _IMAGE_KEYS if k in file.keys]
-            if not keys:
-                raise InputError(f"{path} holds {', '.join(file.keys)}: name the images `x`")
-            array = stack.enter_context(file.on_disk(keys[0], None))
-        single = [shape, (height, width, channels), *[(height, width)] * (channels == 1)]
-        is_single = array.shape in single
-        if not is_single and (array.shape[1:] not in single or not len(array)):
-            raise InputError(
-                f"{path} has the shape {array.shape}, and the guard takes images of {shape}"
-            )
-        n_images, size = (
-            1 if is_single else len(array),
-            max(1, _BATCH_BYTES // (8 * height * width * channels)),
+def _open_array(path: Path, stack: ExitStack, passed_over: list[str]) -> DiskArray:
+    if path.suffix.lower() == ".npy":
+        return DiskArray(path)
+    file = NpzFile(path)
+    keys = file.keys if len(file.keys) == 1 else [key for key in _IMAGE_KEYS if key in file.keys]
+    if not keys:
+        raise InputError(f"{path} holds {', '.join(file.keys)}: name the images `x`")
+    passed_over += [f"`{key}` in {_printable(path)}" for key in file.keys if key != keys[0]]
+    return stack.enter_context(file.on_disk(keys[0], None))
+
+
+def _images_of(array: DiskArray, form: TensorForm, where: str) -> Iterator[np.ndarray]:
+    channels, height, width = shape = form.recipe.shape
+    single = [shape, (height, width, channels), *[(height, width)] * (channels == 1)]
+    is_single = array.shape in single
+    if not is_single and (array.shape[1:] not in single or not len(array)):
+        raise InputError(
+            f"{where} has the shape {array.shape}, and the guard takes images of {shape}"
         )
-        for start in range(0, n_images, size):
-            rows = (
-                np.arange(len(array))
-                if is_single
-                else np.arange(start, min(start + size, n_images))
-            )
-            block = array[rows][None] if is_single else array[rows]
-            block = to_nchw(block, "nchw" if block.shape[1:] == shape else "nhwc", str(path))
-            for index, image in enumerate(array_to_unit_range(block, decoding.white), start):
-                yield _row(path, index), image
+    rows = np.arange(len(array))
+    is_made = form.is_normalised and array[rows[:1]].dtype.kind == "f"
+    scale = 1 if is_made else array.scale(form.recipe.white, where)
+    for own in [rows] if is_single else blocks(rows, channels * height * width):
+        block = array[own][None] if is_single else array[own]
+        block = to_nchw(block, "nchw" if block.shape[1:] == shape else "nhwc", where)
+        images = to_unit_range(block, scale)
+        yield from images if is_made else form.from_unit(images)

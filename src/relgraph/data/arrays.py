@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from relgraph.data.duplicates import image_digests
+from relgraph.data.levels import white_level
 from relgraph.data.npz import NpzFile
 from relgraph.data.settings import DatasetSettings
 from relgraph.data.source import (
@@ -17,7 +19,6 @@ from relgraph.data.source import (
     Source,
     blocks,
     convert_channels,
-    white_level,
 )
 from relgraph.errors import InputError
 
@@ -65,6 +66,9 @@ class ArrayPixels:
             own = rows[owners == owner] - self._starts[owner]
             images[owners == owner] = self._arrange(self._arrays[owner][own])
         return images
+
+    def digests(self, rows: np.ndarray) -> list[bytes]:
+        return image_digests(self.read(rows))
 
     def _arrange(self, images: np.ndarray) -> np.ndarray:
         if images.dtype.kind not in "buif":

@@ -1,7 +1,7 @@
 """The datasets that have a name."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -39,12 +39,23 @@ class BuiltInSource(Source):
             images = [rows[:, :-1].reshape(-1, 28, 28)]
             listing = Listing(rows[:, -1].astype(np.int64), _DIGITS, None)
         else:
-            splits = [self._download(train) for train in (True, False)]
+            with self._alone():
+                splits = [self._download(train) for train in (True, False)]
             images = [np.asarray(split.data) for split in splits]
             labels = [split.labels if self._name == "svhn" else split.targets for split in splits]
             classes = _DIGITS if self._name in ("mnist", "svhn") else splits[0].classes
             listing = Listing(np.concatenate(labels), classes, len(images[0]))
         yield listing, ArrayPixels(images, self._settings, self._name)
+
+    def _alone(self) -> AbstractContextManager[Any]:
+        """Each seed is a job, and torchvision takes another's half-written file for a whole one."""
+        from filelock import FileLock
+
+        try:
+            self._downloads.mkdir(parents=True, exist_ok=True)
+            return FileLock(self._downloads / f".{self._name}.lock").acquire()
+        except OSError:  # in a read-only folder, nobody downloads
+            return nullcontext()
 
     def _download(self, train: bool) -> Any:
         from torchvision import datasets

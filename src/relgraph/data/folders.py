@@ -1,5 +1,6 @@
 """Images in one folder per class, with or without train and test folders above those."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterator
@@ -9,38 +10,41 @@ from pathlib import Path
 
 import numpy as np
 
-from relgraph.data.decoding import Decoding, brightest_value, file_traits
-from relgraph.data.listing import IMAGE_SUFFIXES, image_files, is_stray, portable, subfolders
+from relgraph.data.folder_recipe import TimmModel, choose_recipe, common_size
+from relgraph.data.listing import image_files, is_image, is_stray, portable, subfolders
+from relgraph.data.rasters import open_raster
+from relgraph.data.recipe import Recipe
 from relgraph.data.settings import DatasetSettings
-from relgraph.data.source import Census, Listing, Pixels, Source, white_level
+from relgraph.data.source import Census, Listing, Pixels, Source
+from relgraph.data.steps import final_size
 from relgraph.errors import InputError
 
 _TRAIN = ("train", "training")
 _HELD_OUT = ("test", "testing", "val", "valid", "validation")  # in order of preference
-_LARGEST_KEPT_SIDE = 512
-_DEFAULT_SIDE = 224
 
 
 @dataclass(frozen=True)
 class FolderPixels:
     files: list[Path]
-    decoding: Decoding
+    recipe: Recipe
+    white: float
+    dtype: np.dtype
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.decoding.shape
-
-    @property
-    def white(self) -> float:
-        return self.decoding.white
+        return self.recipe.shape
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        return np.stack([self.decoding.read(self.files[row]) for row in rows])
+        pixels = np.stack([self.recipe.read(self.files[row]) for row in rows]) * self.white
+        return (pixels if self.dtype.kind == "f" else pixels.round()).astype(self.dtype)
+
+    def digests(self, rows: np.ndarray) -> list[bytes]:
+        return [hashlib.sha256(self.files[row].read_bytes()).digest() for row in rows]
 
 
 class FolderSource(Source):
-    def __init__(self, root: Path, settings: DatasetSettings) -> None:
-        self.root, self._settings = root, settings
+    def __init__(self, root: Path, settings: DatasetSettings, timm: TimmModel | None) -> None:
+        self.root, self._settings, self._timm = root, settings, timm
         train_folder, other_folder = _split_folders(root)
         train = _classified_files(train_folder) if train_folder else []
         labelled = train + _classified_files(other_folder)
@@ -58,7 +62,9 @@ class FolderSource(Source):
         self._labels = np.array([index[name] for _, name in labelled])
 
     def census(self) -> Census:
-        size = self._settings.size or _common_size([file_traits(self.files[0]).size])
+        with open_raster(self.files[0]) as first:
+            size = self._settings.size or final_size(self._settings.transform or [])
+            size = size or common_size([first.size])
         n_rest = len(self.files) - (self._n_train or 0)
         return Census(self._n_train, n_rest, len(self._classes), 3 * math.prod(size))
 
@@ -66,7 +72,10 @@ class FolderSource(Source):
     def open(self) -> Iterator[tuple[Listing, Pixels]]:
         names = [portable(path.relative_to(self.root).as_posix()) for path in self.files]
         listing = Listing(self._labels, self._classes, self._n_train, self._groups(names), names)
-        yield listing, FolderPixels(self.files, choose_decoding(self.files, self._settings))
+        yield (
+            listing,
+            FolderPixels(self.files, *choose_recipe(self.files, self._settings, self._timm)),
+        )
 
     def _groups(self, names: list[str]) -> np.ndarray | None:
         if (pattern := self._settings.group) is None:
@@ -77,27 +86,6 @@ class FolderSource(Source):
                 raise InputError(f"the `group` pattern {pattern!r} does not match {name}")
             groups.append(match[1] if match.groups() else match[0])
         return np.array(groups)
-
-
-def choose_decoding(files: list[Path], settings: DatasetSettings) -> Decoding:
-    traits = [file_traits(path) for path in files]
-    channels = settings.channels or (1 if all(trait.gray for trait in traits) else 3)
-    shape = (channels, *(settings.size or _common_size([trait.size for trait in traits])))
-    deep = [brightest_value(path) for path, t in zip(files, traits, strict=True) if t.deep]
-    if not deep:
-        return Decoding(shape, settings.white or 255.0, settings.crop)
-    brightest = max(value for value, _ in deep)
-    if any(is_float for _, is_float in deep):
-        return Decoding(shape, settings.white or 1.0, settings.crop, "float32")
-    white = settings.white or white_level(brightest)
-    return Decoding(shape, white, settings.crop, "uint16" if white < 2**16 else "float32")
-
-
-def _common_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
-    if len(set(sizes)) == 1 and max(sizes[0]) <= _LARGEST_KEPT_SIDE:
-        return sizes[0]
-    side = min(int(np.median([min(size) for size in sizes])), _DEFAULT_SIDE)
-    return side, side
 
 
 def _split_folders(root: Path) -> tuple[Path | None, Path]:
@@ -122,7 +110,7 @@ def _split_folders(root: Path) -> tuple[Path | None, Path]:
 def _holds_classes(folder: Path) -> bool:
     """A folder called "train" with images directly in it is a class itself: of trains."""
     names = (path for path in folder.iterdir() if not is_stray(path.name))
-    return bool(subfolders(folder)) and not any(p.suffix.lower() in IMAGE_SUFFIXES for p in names)
+    return bool(subfolders(folder)) and not any(map(is_image, names))
 
 
 def _classified_files(folder: Path) -> list[tuple[Path, str]]:

@@ -1,14 +1,15 @@
 """The dataset stage: split a source and stream it into a store."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
+from relgraph.data.duplicates import Seen, image_digests
+from relgraph.data.folder_recipe import TimmModel
 from relgraph.data.folders import FolderPixels
 from relgraph.data.settings import DatasetSettings
-from relgraph.data.source import Listing, blocks
+from relgraph.data.source import Listing, Pixels, blocks
 from relgraph.data.sources import find_source
 from relgraph.data.split import Part, split_held_out, stratified_order, stratified_positions
 from relgraph.data.store import DATASET
@@ -20,50 +21,83 @@ from relgraph.storage.writer import write_shard
 
 def prepare_dataset(task: Task) -> None:
     settings = DatasetSettings(**task.parameters["dataset"], path=task.locations.get("path"))
-    output = task.outputs["dataset"]
-    source = find_source(settings, Path(task.locations["downloads"]), output)
-    with source.open() as (listing, pixels):
-        rng = np.random.default_rng(task.seed)
-        rows, parts = _assign_parts(listing, settings, task.parameters["trains"], rng)
-        fields = {
-            **task.provenance,
+    output, timm = task.outputs["dataset"], task.parameters.get("timm")
+    source = find_source(
+        settings, Path(task.locations["downloads"]), output, timm and TimmModel(**timm)
+    )
+    with source.open() as (listing, pixels), write_shard(output, DATASET, task.provenance) as shard:
+        rng, distinct = np.random.default_rng(task.seed), _distinct_rows(pixels, listing)
+        train, held_out = _choose_rows(listing, distinct, settings, task.parameters["trains"], rng)
+        # Files that differ may still decode alike. Training comes first, and so keeps its copy.
+        seen, kept = Seen(), []
+        for block in blocks(np.concatenate([train, held_out]), math.prod(pixels.shape)):
+            images = pixels.read(block)
+            is_new = seen.are_new(image_digests(images))
+            shard.append({"pixels": images[is_new], **_describe(listing, block[is_new])})
+            kept.append(block[is_new])
+        train, held_out = (own[np.isin(own, np.concatenate(kept))] for own in (train, held_out))
+        n_repeats = len(listing.labels) - len(distinct) + seen.n_repeats
+        print(f"{n_repeats} images are left out, since each is identical to another")
+        shard.append_beside({"part": _parts(listing, train, held_out, n_repeats, rng)})
+        shard.fields |= {
             "classes": listing.classes,
             "shape": pixels.shape,
             "white": pixels.white,
-            "decoding": asdict(pixels.decoding) if isinstance(pixels, FolderPixels) else None,
+            "recipe": pixels.recipe.model_dump() if isinstance(pixels, FolderPixels) else None,
+            "n_repeats": n_repeats,
         }
-        with write_shard(output, DATASET, fields) as shard:
-            for block in blocks(np.arange(len(rows)), math.prod(pixels.shape)):
-                columns = {"pixels": pixels.read(rows[block]), "part": parts[block]}
-                shard.append(columns | _describe(listing, rows[block]))
 
 
-def _assign_parts(
-    listing: Listing, settings: DatasetSettings, trains: bool, rng: np.random.Generator
+def _distinct_rows(pixels: Pixels, listing: Listing) -> np.ndarray:
+    """Of all the source's images: a given model has seen those past `max_train` too."""
+    seen, rows = Seen(), np.arange(len(listing.labels))
+    parts = blocks(rows, math.prod(pixels.shape))
+    return rows[np.concatenate([seen.are_new(pixels.digests(block)) for block in parts])]
+
+
+def _choose_rows(
+    listing: Listing,
+    rows: np.ndarray,
+    settings: DatasetSettings,
+    trains: bool,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The source's rows in the order they are stored, and the part of each."""
-    labels, groups = listing.labels, listing.groups
+    """The training rows and the held-out ones, in the order they are stored."""
+    labels = listing.labels
     if listing.n_train is not None:
-        is_train = np.arange(len(labels)) < listing.n_train
+        is_train = rows < listing.n_train
     elif trains:
-        is_train = stratified_positions(labels, groups, rng) >= settings.held_out
+        is_train = (
+            stratified_positions(labels[rows], listing.groups_of(rows), rng) >= settings.held_out
+        )
     else:
-        is_train = np.zeros(len(labels), bool)
+        is_train = np.zeros(len(rows), bool)
     if trains and not is_train.any():
         raise InputError("no images are left to train on: give more, or lower `held_out`")
-    train, held_out = np.flatnonzero(is_train), np.flatnonzero(~is_train)
-    train = train[stratified_order(labels[train], rng)][: settings.max_train]
-    held_out = held_out[stratified_order(labels[held_out], rng)][: settings.max_held_out]
-    held_out_groups = None if groups is None else groups[held_out]
-    parts = split_held_out(labels[held_out], held_out_groups, not len(train), rng)
+    train, held_out = rows[is_train], rows[~is_train]
+    return (
+        train[stratified_order(labels[train], rng)][: settings.max_train],
+        held_out[stratified_order(labels[held_out], rng)][: settings.max_held_out],
+    )
+
+
+def _parts(
+    listing: Listing,
+    train: np.ndarray,
+    held_out: np.ndarray,
+    n_repeats: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    labels, groups = listing.labels[held_out], listing.groups_of(held_out)
+    parts = split_held_out(labels, groups, not len(train), rng)
     for part in list(Part)[Part.FIT if len(train) else Part.REFERENCE :]:
         if part not in parts:
             raise InputError(
                 f"the {len(held_out)} held-out images leave the {part.name.lower()} part empty: "
                 "give more images, or more groups"
+                + (f". {n_repeats} are identical to others, and do not count" if n_repeats else "")
             )
-    train_parts = np.full(len(train), Part.TRAIN, np.uint8)
-    return np.concatenate([train, held_out]), np.concatenate([train_parts, parts])
+    return np.concatenate([np.full(len(train), Part.TRAIN, np.uint8), parts])
 
 
 def _describe(listing: Listing, rows: np.ndarray) -> dict[str, np.ndarray | Ragged]:

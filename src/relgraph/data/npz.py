@@ -11,6 +11,8 @@ from typing import IO
 
 import numpy as np
 
+from relgraph.data.levels import array_scale
+from relgraph.data.source import blocks
 from relgraph.errors import InputError
 from relgraph.storage.atomic import scratch_file
 
@@ -30,6 +32,18 @@ class DiskArray:
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(np.load(self.path, mmap_mode="r")[rows])
+
+    def scale(self, white: float | None, where: str) -> float:
+        """The value that means white in the whole array."""
+        first = self[np.arange(1)]
+        try:
+            if first.dtype.kind not in "fiu" or first.itemsize == 1:
+                return array_scale(first.dtype, 0, white)
+            parts = blocks(np.arange(len(self)), first.size)
+            brightest = np.fmax.reduce([np.fmax.reduce(self[rows], None) for rows in parts])
+            return array_scale(first.dtype, brightest, white)
+        except InputError as error:
+            raise InputError(f"{where} {error}") from None
 
 
 class NpzFile:
@@ -67,10 +81,9 @@ class NpzFile:
         """Unpack an array beside a job's output, where any row can be read."""
         self.shape(key)
         with scratch_file(output) as unpacked:
-            with self._member(key) as member:
-                shutil.copyfileobj(member, unpacked)
-            unpacked.flush()
-            yield DiskArray(Path(unpacked.name))
+            with self._member(key) as member, unpacked.open("wb") as file:
+                shutil.copyfileobj(member, file)
+            yield DiskArray(unpacked)
 
     @contextmanager
     def _member(self, key: str) -> Iterator[IO[bytes]]:

@@ -5,12 +5,14 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from relgraph.settings import Count, ExistingPath, Positive, Settings, Share, Size
+from relgraph.data.recipe import FileSettings
+from relgraph.data.steps import overshoots
+from relgraph.settings import Count, ExistingPath, Share, Size
 
 DatasetName = Literal["mnist-5k", "mnist", "fashion-mnist", "cifar10", "svhn"]
 
 
-class DatasetSettings(Settings):
+class DatasetSettings(FileSettings):
     name: DatasetName | None = None
     """A built-in dataset."""
     path: ExistingPath | None = None
@@ -27,8 +29,6 @@ class DatasetSettings(Settings):
     """Folders: reach `size` by scaling and cropping the centre, or else by stretching."""
     channels: Literal[1, 3] | None = None
     """Convert to grayscale or to colour."""
-    white: Positive | None = None
-    """The pixel value that means white, such as 4095 for 12-bit data."""
     layout: Literal["nchw", "nhwc"] | None = None
     """.npz: the order of the axes, where their sizes leave it open."""
     group: str | None = None
@@ -52,5 +52,12 @@ class DatasetSettings(Settings):
             raise ValueError(
                 "`size`, `crop` and `group` apply to image folders. Arrays are resized with the "
                 "model's `resize`, and grouped by an array named `groups`"
+            )
+        if self.transform is not None and (self.size or not self.crop):
+            raise ValueError("give either a `transform`, or `size` and `crop`")
+        if overshoots(self.transform or []):
+            raise ValueError(
+                "resizing floats in this way leaves [0, 1], where attacks work: resize before "
+                "`to-tensor`, or give that `dtype: uint8`"
             )
         return self

@@ -22,6 +22,9 @@ class Listing:
     groups: np.ndarray | None = None
     names: list[str] | None = None
 
+    def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.groups is None else self.groups[rows]
+
 
 @dataclass(frozen=True)
 class Census:
@@ -43,6 +46,9 @@ class Pixels(Protocol):
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Images as NCHW, with values from 0 to `white`."""
 
+    def digests(self, rows: np.ndarray) -> list[bytes]:
+        """Equal only for identical images. It is quick, since nothing is decoded."""
+
 
 class Source(ABC):
     @abstractmethod
@@ -56,11 +62,6 @@ def blocks(rows: np.ndarray, values_per_image: int) -> Iterator[np.ndarray]:
     size = max(1, BLOCK_BYTES // (4 * values_per_image))
     for start in range(0, len(rows), size):
         yield rows[start : start + size]
-
-
-def white_level(brightest: float) -> float:
-    """The full scale of the smallest usual bit depth that holds `brightest`."""
-    return float(next((2**bits - 1 for bits in (8, 10, 12, 14) if brightest < 2**bits), 65535))
 
 
 def convert_channels(images: np.ndarray, channels: int) -> np.ndarray:

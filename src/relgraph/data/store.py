@@ -6,25 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from relgraph.data.levels import to_unit_range
 from relgraph.data.split import Part
-from relgraph.errors import InputError
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Shard
 from relgraph.storage.tables import Derived, Table
 
 DATASET = Format("dataset", 1)
-
-
-def to_unit_range(pixels: np.ndarray, white: float) -> np.ndarray:
-    return pixels.astype(np.float32) / np.float32(white)
-
-
-def array_to_unit_range(images: np.ndarray, white: float) -> np.ndarray:
-    """Floats are taken as they are, bytes run to 255, and other integers to `white`."""
-    if images.dtype.kind not in "fiu":
-        raise InputError(f"images must be numbers, not {images.dtype}")
-    full_scale = 1.0 if images.dtype.kind == "f" else 255 if images.dtype == np.uint8 else white
-    return np.ascontiguousarray(to_unit_range(images, full_scale))
 
 
 class Dataset(Derived):
@@ -45,6 +33,16 @@ class Dataset(Derived):
         if column == "image":
             return to_unit_range(self._table.take("pixels", rows), self.header["white"])
         return self._table.take(column, rows)
+
+    @property
+    def given_white(self) -> float | None:
+        """The white level of the source's own values, unless their type alone tells it."""
+        if self.header["recipe"] is not None:
+            return self.header["recipe"]["white"]
+        white, given = self.header["white"], self.header["parameters"]["dataset"].get("white")
+        is_float = self._table.take("pixels", np.arange(1)).dtype.kind == "f"
+        is_usual = white == (1 if is_float else 255) or (white == 1 and given is None)
+        return None if is_usual else white
 
     @property
     def train(self) -> Table:

@@ -17,6 +17,13 @@ def images_needed(rate: float) -> int:
     return math.ceil(1 / Fraction(str(rate))) - 1
 
 
+def shortage(n_calibration: int, rate: float) -> str:
+    """Why nothing can be flagged at this rate, or else empty."""
+    if n_calibration >= (needed := images_needed(rate)):
+        return ""
+    return f"an fpr of {rate:g} needs at least {needed} calibration images, not {n_calibration}"
+
+
 def threshold(calibration: np.ndarray, rate: float) -> float:
     """The score above which p ≤ `rate`."""
     rank = _rank(len(calibration), rate)
@@ -28,7 +35,7 @@ def expected_false_alarms(n_calibration: int, n_test: int, rate: float) -> tuple
     from scipy.stats import betabinom
 
     if not (rank := _rank(n_calibration, rate)):
-        return 0.0, 0.0
+        return math.nan, math.nan
     low, high = betabinom.interval(0.99, n_test, rank, n_calibration + 1 - rank)
     return low / n_test, high / n_test
 

@@ -7,8 +7,9 @@ table of few knots holds it exactly.
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 from numpy import uint64
+
+from relgraph.graphs.cpu.compiling import kernel
 
 
 def tabulate(sets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
@@ -45,7 +46,7 @@ def summed_distances(
     return totals
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _sum(
     knots: np.ndarray,
     distances: np.ndarray,

@@ -9,7 +9,8 @@ from relgraph.graphs.network import Network
 from relgraph.graphs.rules import NO_NODE
 from relgraph.graphs.tape import Call, Tape, record
 from relgraph.graphs.weighted import over_positions
-from relgraph.runtime import device_of, exact_float32
+from relgraph.runtime import device_of, undisturbed
+from relgraph.runtime.borrowing import dtype_of, for_evaluation
 from relgraph.storage.columns import is_range
 
 MAX_LAYERS = 12
@@ -38,15 +39,35 @@ def pool(call: Call, inputs: Tensor) -> Tensor:
     return inputs.clone()
 
 
-def record_activations(model: nn.Module, images: Tensor) -> dict[str, np.ndarray]:
-    with torch.no_grad(), exact_float32():
-        tape = record(model, images.to(device_of(model), copy=True), (), pool)
-    return {name: layer.cpu().numpy() for name, layer in layer_activations(tape).items()}
+def per_image_layers(model: nn.Module, shape: tuple[int, ...]) -> frozenset[int]:
+    """The positions of the weighted layers whose input has a row for each image.
+
+    One batch cannot tell: a sequence-first transformer may have as many tokens as it has images.
+    """
+    tapes = [_record(model, torch.zeros(count, *shape)) for count in (2, 3)]
+    first, second = (
+        {at for at, pooled in enumerate(tape.observed.values()) if len(pooled) == len(tape.logits)}
+        for tape in tapes
+    )
+    return frozenset(first & second)
 
 
-def layer_activations(tape: Tape) -> dict[str, Tensor]:
-    """What enters the weighted layers, evenly thinned out, and then the logits."""
-    layers = [pooled for pooled in tape.observed.values() if len(pooled) == len(tape.logits)]
+def record_activations(
+    model: nn.Module, images: Tensor, positions: frozenset[int]
+) -> dict[str, np.ndarray]:
+    layers = layer_activations(_record(model, images), positions)
+    return {name: layer.cpu().numpy() for name, layer in layers.items()}
+
+
+def _record(model: nn.Module, images: Tensor) -> Tape:
+    with undisturbed():
+        batch = images.to(device_of(model), dtype_of(model), copy=True)
+        return record(for_evaluation(model), batch, (), pool)
+
+
+def layer_activations(tape: Tape, positions: frozenset[int]) -> dict[str, Tensor]:
+    """What enters the weighted layers at `positions`, evenly thinned out, and then the logits."""
+    layers = [pooled for at, pooled in enumerate(tape.observed.values()) if at in positions]
     chosen = np.linspace(len(layers) - 1, 0, min(len(layers), MAX_LAYERS - 1)).round().astype(int)
     kept = [thinned(layers[index], MAX_WIDTH) for index in chosen[::-1]] + [tape.logits]
     return {f"layer_{index}": layer.float() for index, layer in enumerate(kept)}

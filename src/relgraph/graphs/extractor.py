@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from relgraph.errors import InputError, UnsupportedModelError, unknown
 from relgraph.graphs import vocabulary
-from relgraph.graphs.activations import layer_activations, node_activations, pool
+from relgraph.graphs.activations import layer_activations, node_activations, per_image_layers, pool
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.cpu.selection import KernelSelector
 from relgraph.graphs.device.selection import TorchSelector
@@ -22,7 +21,8 @@ from relgraph.graphs.network import Network
 from relgraph.graphs.options import CHANNEL_KEEP, DEPTHS, HEAD_KEEP, RULES, Depth
 from relgraph.graphs.propagation import Propagation, WeightCache
 from relgraph.graphs.tape import Observer, Tape, record
-from relgraph.runtime import device_of, exact_float32, fitting_batch, for_evaluation
+from relgraph.runtime import device_of, fitting_batch, undisturbed
+from relgraph.runtime.borrowing import dtype_of, for_evaluation
 from relgraph.storage.tables import MemoryTable
 
 
@@ -61,6 +61,7 @@ class GraphExtractor:
         self.model, self.depth, self.keep, self.alpha, self.rule = model, depth, keep, alpha, rule
         self._weights, self._kernel_selector = WeightCache(), KernelSelector()
         self._batch_sizes: dict[tuple[Any, ...], int] = {}
+        self._per_image_layers: dict[tuple[int, ...], frozenset[int]] = {}
 
     def __call__(self, images: Tensor | np.ndarray) -> Graphs:
         return self.extract(images)
@@ -78,7 +79,8 @@ class GraphExtractor:
             blank = np.zeros((1, *images.shape[1:]), np.float32)
             return self.extract(blank, edges=edges, layers=layers, nodes=nodes)[:0]
         size, columns = self.batch_size(images.shape[1:]), {}
-        with _not_training():
+        positions = self.per_image_layers(images.shape[1:]) if layers else None
+        with undisturbed():
             for start in range(0, len(images), size):
                 rows = slice(start, start + size)
                 tape, network = self.trace(images[rows], pool if layers else None, edges or nodes)
@@ -90,7 +92,7 @@ class GraphExtractor:
                     raise UnsupportedModelError("the covered layers differ from input to input")
                 if edges:
                     self.selector.fill(self.groups(tape, network), lists.rows(rows))
-                for name, values in _side_products(tape, network, layers, nodes).items():
+                for name, values in _side_products(tape, network, positions, nodes).items():
                     if start == 0:
                         columns[name] = np.empty((len(images), values.shape[1]), np.float32)
                     torch.from_numpy(columns[name][rows]).copy_(values.detach())
@@ -102,7 +104,7 @@ class GraphExtractor:
         """The relevance that reaches the deepest covered nodes: with depth="all", a heatmap."""
         parts = []
         size = self.batch_size(images.shape[1:])
-        with _not_training():
+        with undisturbed():
             for start in range(0, len(images), size):
                 tape, network = self.trace(images[start : start + size])
                 propagation = self.propagate(tape, network, to_ends=True)
@@ -156,7 +158,7 @@ class GraphExtractor:
         """How many inputs of this shape are worked on at once."""
         key = (*shape, device_of(self.model))
         if key not in self._batch_sizes:
-            with _not_training():
+            with undisturbed():
                 try:
                     tape, network = self.trace(torch.zeros(2, *shape))
                 except RuntimeError as error:
@@ -170,13 +172,16 @@ class GraphExtractor:
             self._batch_sizes[key] = fitting_batch(per_image, device_of(self.model), 256)
         return self._batch_sizes[key]
 
+    def per_image_layers(self, shape: tuple[int, ...]) -> frozenset[int]:
+        if (shape := tuple(shape)) not in self._per_image_layers:
+            self._per_image_layers[shape] = per_image_layers(self.model, shape)
+        return self._per_image_layers[shape]
+
     def _as_batch(self, images: Tensor | np.ndarray) -> Tensor:
         given = (
             torch.tensor(np.ascontiguousarray(images)) if isinstance(images, np.ndarray) else images
         )
-        own = next(
-            (p.dtype for p in self.model.parameters() if p.is_floating_point()), torch.float32
-        )
+        own = dtype_of(self.model)
         # A copy, since some models normalise their input in place.
         batch = given.to(device_of(self.model), own, copy=given is images)
         if not batch.sum(dtype=torch.promote_types(own, torch.float32)).isfinite():
@@ -184,13 +189,8 @@ class GraphExtractor:
         return batch / 255 if given.dtype == torch.uint8 else batch
 
 
-@contextmanager
-def _not_training() -> Iterator[None]:
-    # Tensors made in inference mode count no versions, which the tape needs.
-    with torch.inference_mode(False), torch.no_grad(), exact_float32():
-        yield
-
-
-def _side_products(tape: Tape, network: Network, layers: bool, nodes: bool) -> dict[str, Tensor]:
-    products = {"logits": tape.logits} | (layer_activations(tape) if layers else {})
+def _side_products(
+    tape: Tape, network: Network, layers: frozenset[int] | None, nodes: bool
+) -> dict[str, Tensor]:
+    products = {"logits": tape.logits} | ({} if layers is None else layer_activations(tape, layers))
     return products | ({"node_activations": node_activations(tape, network)} if nodes else {})

@@ -3,7 +3,7 @@
 import torch
 
 from relgraph.data.store import Dataset
-from relgraph.graphs.activations import record_activations
+from relgraph.graphs.activations import per_image_layers, record_activations
 from relgraph.graphs.extractor import GraphExtractor
 from relgraph.graphs.sets import shard_inputs
 from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE, degree_columns, stored_columns
@@ -36,8 +36,9 @@ def extract_graph_shard(task: Task) -> None:
             with timed("importance" if index else "start", len(batch)):
                 columns = stored_columns(graphs) if is_whole else degree_columns(graphs)
             if index == 1:
+                positions = per_image_layers(model, images.shape[1:])
                 with timed("forward", len(batch)):
-                    record_activations(model, torch.from_numpy(images))
+                    record_activations(model, torch.from_numpy(images), positions)
             graph_shard.append(columns | {n: batch.read(n) for n in ("source_id", "label", "part")})
             names = [n for n in graphs.table.columns if n.startswith(("layer_", "node_", "logits"))]
             activation_shard.append({name: graphs.table.read(name) for name in names})
@@ -49,7 +50,8 @@ def record_reference(task: Task) -> None:
     dataset = Dataset(task.input("dataset"))
     images = with_model_labels(dataset.reference, task.input("model"))
     images = images.select(slice(MAX_REFERENCE_IMAGES))
+    positions = per_image_layers(model, dataset.shape)
     with write_shard(task.outputs["activations"], ACTIVATIONS, task.provenance) as shard:
         for batch in images.batches(batch_size(model, dataset.shape)):
-            layers = record_activations(model, torch.from_numpy(batch.read("image")))
+            layers = record_activations(model, torch.from_numpy(batch.read("image")), positions)
             shard.append(layers | {"label": batch.read("label")})

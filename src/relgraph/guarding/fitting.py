@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from relgraph.attacks.base import Attack
-from relgraph.attacks.checked import judge, run_attack
+from relgraph.attacks.checked import run_attack
 from relgraph.config import AttackEntry
 from relgraph.data.split import CALIBRATION_SHARE, Part, split_held_out
 from relgraph.detectors.base import Detector, State
@@ -23,7 +23,8 @@ from relgraph.detectors.screen import Analyser, Screen
 from relgraph.errors import InputError
 from relgraph.graphs.extractor import GraphExtractor
 from relgraph.guarding.summary import HeldBack
-from relgraph.models.classes import refuse_chance_accuracy
+from relgraph.models.accuracy import refuse_chance_accuracy, refuse_failing_classes
+from relgraph.models.repeatability import refuse_unrepeatable
 from relgraph.runtime import batch_size, predict_logits
 from relgraph.storage.tables import Beside, Chain, MemoryTable, Table
 from relgraph.views.filters import reduce_depth
@@ -57,10 +58,11 @@ def fit_screen(
     fpr: float,
     seed: int,
     progress: bool,
+    check_accuracy: bool,
 ) -> tuple[Screen, HeldBack, State]:
     """The screen, its scores on held-back images, and each class's normal degrees."""
     parts = _split(labels, fpr, seed)
-    _check_model(extractor, images, labels)
+    _check_model(extractor, images, labels, check_accuracy)
     analyser = Analyser(extractor, views, secrets.token_bytes(KEY_BYTES))
     columns = {
         "image": images.numpy(),
@@ -122,7 +124,8 @@ def _split(labels: np.ndarray, fpr: float, seed: int) -> np.ndarray:
     needed = max(FEWEST_IMAGES, math.ceil(images_needed(fpr) / CALIBRATION_SHARE))
     if len(labels) < needed:
         raise InputError(
-            f"a false alarm rate of {fpr:g} needs at least {needed} images, not {len(labels)}"
+            f"a false alarm rate of {fpr:g} needs at least {needed} images, not {len(labels)}. "
+            "Identical images count once"
         )
     rng = np.random.default_rng(seed)
     parts = split_held_out(labels, None, True, rng)
@@ -132,13 +135,19 @@ def _split(labels: np.ndarray, fpr: float, seed: int) -> np.ndarray:
     return parts
 
 
-def _check_model(extractor: GraphExtractor, images: Tensor, labels: np.ndarray) -> None:
-    logits = predict_logits(extractor.model, images[:1000], extractor.batch_size(images.shape[1:]))
+def _check_model(
+    extractor: GraphExtractor, images: Tensor, labels: np.ndarray, check_accuracy: bool
+) -> None:
+    size = extractor.batch_size(images.shape[1:])
+    refuse_unrepeatable(extractor.model, images, size)
+    logits = predict_logits(extractor.model, images, size)
     if labels.max() >= logits.shape[1]:
         raise InputError(
             f"the labels go up to {labels.max()}, and the model has {logits.shape[1]} outputs"
         )
-    refuse_chance_accuracy(labels[:1000], logits.argmax(1).numpy(), trained=False)
+    if check_accuracy:
+        refuse_chance_accuracy(labels, logits.argmax(1).numpy(), trained=False)
+        refuse_failing_classes(labels, logits.argmax(1).numpy())
 
 
 def _copies(
@@ -152,10 +161,14 @@ def _copies(
     """The successful copies. Every other one is first rounded to 8 bits, as a saved file is."""
     for index, batch in enumerate(sources.batches(size)):
         images, labels = (torch.from_numpy(batch.read(column)) for column in ("image", "label"))
-        copies = run_attack(attack, extractor.model, images, labels, (seed, index)).images
+        inside = images.clamp(0, 1)  # a transform's resizing may overshoot, in copies as well
+        outcome = run_attack(attack, extractor.model, inside, labels, (seed, index))
+        copies = outcome.images
         rounded = batch.read("source_id") % 2 == 1
         copies[rounded] = reduce_depth(copies[rounded], 8)
-        success = judge(extractor.model, images, copies, labels, "the copies").success.numpy()
+        copies += images - inside
+        is_wrong = predict_logits(extractor.model, copies, size).argmax(1) != labels
+        success = (outcome.source_correct & is_wrong).numpy()
         yield Beside(MemoryTable({"image": copies.numpy(), "rounded": rounded}), batch).select(
             success
         )

@@ -1,21 +1,133 @@
 """Taking a user's images and labels, in whichever container, with every check made."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from relgraph.attacks.checked import check_unit_range
 from relgraph.data.arrays import parse_labels
+from relgraph.data.duplicates import Seen, image_digests
+from relgraph.data.source import blocks
 from relgraph.errors import InputError
+from relgraph.guarding.tensor_form import TensorForm
 
 
-def as_images(images: Any, shape: tuple[int, ...] | None = None) -> Tensor:
-    """A float32 NCHW batch in [0, 1] on the CPU. With `shape`, one CHW image is a batch of one."""
+def image_batches(images: Any, form: TensorForm, size: int) -> Iterator[Tensor]:
+    """In [0, 1], from a tensor, an array, or a loader of images or of (images, labels, ...)."""
+    shape, waiting, n_waiting = form.recipe.shape, [], 0
+    for part, _ in _parts(images):
+        for rows in _slices(part, size):
+            waiting.append(form.to_unit(_as_batch(rows, shape)))
+            if (n_waiting := n_waiting + len(waiting[-1])) >= size:
+                yield torch.cat(waiting) if len(waiting) > 1 else waiting[0]
+                waiting, n_waiting = [], 0
+    if n_waiting:
+        yield torch.cat(waiting)
+
+
+def refuse_dropped_images(images: Any) -> None:
+    if isinstance(images, DataLoader) and images.drop_last:
+        sampler: Any = images.sampler
+        if not hasattr(sampler, "__len__") or len(sampler) % (images.batch_size or 1):
+            raise InputError(
+                "the DataLoader's `drop_last` leaves its last images without a verdict"
+            )
+
+
+def labelled_sample(
+    images: Any, labels: Any, limit: int, rng: np.random.Generator
+) -> tuple[Tensor, np.ndarray]:
+    """At most `limit` distinct images as they were given, drawn evenly from all.
+
+    So a loader may be sorted by class.
+    """
+    if labels is None and hasattr(images, "shape"):
+        raise InputError("give `labels`, or a DataLoader of (images, labels)")
+    kept: list[tuple[float, Tensor, int]] = []
+    seen = Seen()
+    for part, own in _parts(images) if labels is None else [(images, labels)]:
+        if own is None:
+            raise InputError("the DataLoader must give (images, labels)")
+        classes = _as_labels(own)
+        part = [part] if labels is None and _is_image(part) and len(classes) == 1 else part
+        if len(classes) != len(part):
+            raise InputError(f"there are {len(part)} images and {len(classes)} labels")
+        for rows in blocks(np.arange(len(part)), math.prod(np.shape(part[0])) if len(part) else 1):
+            shape = tuple(kept[0][1].shape) if kept else None
+            batch = _as_batch(part[rows[0] : rows[-1] + 1], shape).detach().cpu()
+            if kept and (batch.dtype == torch.uint8) != (kept[0][1].dtype == torch.uint8):
+                raise InputError("the images must be all uint8, or all floats")
+            batch, draws = (
+                batch if batch.dtype == torch.uint8 else batch.float(),
+                rng.random(len(rows)),
+            )
+            new = np.flatnonzero(seen.are_new(image_digests(batch.numpy())))
+            kept += [(draws[row], batch[row].clone(), classes[rows[row]]) for row in new]
+            if len(kept) > 1.25 * limit:
+                kept = sorted(kept, key=lambda entry: entry[0])[:limit]
+    kept = sorted(kept, key=lambda entry: entry[0])[:limit]
+    if not kept:
+        raise InputError("there are no images")
+    return torch.stack([image for _, image, _ in kept]), np.array([label for *_, label in kept])
+
+
+def _parts(given: Any) -> Iterator[tuple[Any, Any]]:
+    """Each image or batch that a container holds, with its labels or None."""
+    if hasattr(given, "shape") or isinstance(given, str | bytes | dict) or not _is_iterable(given):
+        yield given, None
+    else:
+        for item in given:
+            yield from _unpacked(item)
+
+
+def _slices(part: Any, size: int) -> Iterable[Any]:
+    if len(getattr(part, "shape", ())) != 4:
+        return [part]
+    return (part[start : start + size] for start in range(0, max(len(part), 1), size))
+
+
+def _is_iterable(given: Any) -> bool:
+    return isinstance(given, Iterable) or hasattr(given, "__getitem__")
+
+
+def _unpacked(item: Any) -> Iterator[tuple[Any, Any]]:
+    """A list or tuple is (images, labels, ...), or else more of the same, as from `collate_fn`."""
+    if not isinstance(item, list | tuple):
+        yield item, None
+    elif len(item) > 1 and _starts_with_images(*item[:2]):
+        yield item[0], item[1]
+    else:
+        for inner in item:
+            yield from _unpacked(inner)
+
+
+def _starts_with_images(first: Any, second: Any) -> bool:
+    """Whether `second` only says something about `first`."""
+    if isinstance(first, list | tuple):
+        return bool(first) and all(map(_is_image, first)) and not _holds_images(second)
+    return getattr(first, "ndim", 0) == 4 or (_is_image(first) and not _is_image(second))
+
+
+def _is_image(given: Any) -> bool:
+    return getattr(given, "ndim", 0) == 3
+
+
+def _holds_images(given: Any) -> bool:
+    return isinstance(given, list | tuple) and any(map(_is_image, given))
+
+
+def _as_batch(images: Any, shape: tuple[int, ...] | None) -> Tensor:
+    """NCHW, as bytes or floats. With `shape`, one CHW image is a batch of one."""
     if isinstance(images, list | tuple) and images and all(hasattr(i, "shape") for i in images):
-        return torch.cat([as_images(image[None], shape) for image in images])
+        first = _as_batch(images[0][None], shape)
+        batches = [_as_batch(image[None], tuple(first.shape[1:])) for image in images]
+        if len({batch.dtype == torch.uint8 for batch in batches}) > 1:
+            raise InputError("the images must be all uint8, or all floats")
+        return torch.cat(batches)
     if isinstance(images, np.ndarray) and images.dtype.kind in "buif":
         images = torch.tensor(np.ascontiguousarray(images, images.dtype.newbyteorder("=")))
     if not isinstance(images, Tensor):
@@ -28,47 +140,7 @@ def as_images(images: Any, shape: tuple[int, ...] | None = None) -> Tensor:
         raise InputError(f"images must have the shape (N, {expected}), not {tuple(images.shape)}")
     if not batch.is_floating_point() and batch.dtype != torch.uint8:
         raise InputError(f"images must be uint8, or floats in [0, 1], not {batch.dtype}")
-    batch = batch.detach().cpu().float().contiguous() / (255 if batch.dtype == torch.uint8 else 1)
-    if len(batch):
-        check_unit_range(batch, "the images")
     return batch
-
-
-def image_batches(images: Any, shape: tuple[int, ...], size: int) -> Iterable[Tensor]:
-    """From a tensor, an array, or a loader of images or of (images, labels, ...)."""
-    if hasattr(images, "shape") and len(images.shape) == 4:
-        for start in range(0, max(len(images), 1), size):
-            yield as_images(images[start : start + size], shape)
-    elif hasattr(images, "shape") or not isinstance(images, Iterable) or isinstance(images, str):
-        yield as_images(images, shape)
-    else:
-        for batch in images:
-            yield as_images(batch[0] if isinstance(batch, list | tuple) else batch, shape)
-
-
-def labelled_sample(
-    images: Any, labels: Any, limit: int, rng: np.random.Generator
-) -> tuple[Tensor, np.ndarray]:
-    """At most `limit` images, drawn evenly from all, so that a loader may be sorted by class."""
-    if labels is None and hasattr(images, "shape"):
-        raise InputError("give `labels`, or a DataLoader of (images, labels)")
-    kept: list[tuple[float, Tensor, int]] = []
-    for batch in images if labels is None else [(images, labels)]:
-        if not isinstance(batch, list | tuple) or len(batch) < 2:
-            raise InputError("the DataLoader must give (images, labels)")
-        own = _as_labels(batch[1])
-        if len(own) != len(batch[0]):
-            raise InputError(f"there are {len(batch[0])} images and {len(own)} labels")
-        draws = rng.random(len(own))
-        for row in np.argsort(draws)[:limit]:
-            shape = tuple(kept[0][1].shape[1:]) if kept else None
-            kept.append((draws[row], as_images(batch[0][row : row + 1], shape), own[row]))
-        if len(kept) > 1.25 * limit:
-            kept = sorted(kept, key=lambda entry: entry[0])[:limit]
-    kept = sorted(kept, key=lambda entry: entry[0])[:limit]
-    if not kept:
-        raise InputError("there are no images")
-    return torch.cat([image for _, image, _ in kept]), np.array([label for *_, label in kept])
 
 
 def _as_labels(labels: Any) -> np.ndarray:

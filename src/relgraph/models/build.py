@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 from relgraph import plugins
-from relgraph.errors import InputError, unknown
+from relgraph.data.timm_models import create_timm_model
+from relgraph.errors import InputError
 from relgraph.models import networks
 from relgraph.models.networks import Classifier
 from relgraph.models.settings import ModelSettings
-from relgraph.runtime import for_evaluation
+from relgraph.runtime.borrowing import unwrapped
 
 
 def build_classifier(
@@ -40,17 +41,6 @@ def build_classifier(
     return classifier.float().eval()
 
 
-def create_timm_model(name: str, **arguments: Any) -> Any:
-    import timm
-
-    if ":" not in name and not timm.is_model(name):
-        raise InputError(unknown("timm model", name, timm.list_models()))
-    try:
-        return timm.create_model(name, **arguments)
-    except (RuntimeError, OSError, TypeError) as error:
-        raise InputError(f"timm cannot create {name!r}: {error}") from error
-
-
 def call_factory(name: str, factory: Callable[..., Any], *args: Any, **kwargs: Any) -> nn.Module:
     try:
         inspect.signature(factory).bind(*args, **kwargs)
@@ -59,7 +49,7 @@ def call_factory(name: str, factory: Callable[..., Any], *args: Any, **kwargs: A
     network = factory(*args, **kwargs)
     if not isinstance(network, nn.Module):
         raise InputError(f"{name} must return a torch.nn.Module, not {type(network).__name__}")
-    return for_evaluation(network)
+    return unwrapped(network).eval()
 
 
 def _timm_classifier(settings: ModelSettings, n_classes: int, published: Path | None) -> Classifier:

@@ -1,8 +1,6 @@
-"""Matching a dataset's classes to a network's outputs, and noticing when that went wrong."""
+"""Matching a dataset's classes to a network's outputs."""
 
 import re
-
-import numpy as np
 
 from relgraph.data.listing import portable
 from relgraph.errors import InputError, unknown
@@ -35,18 +33,3 @@ def output_indices(settings: ModelSettings, classes: list[str], n_outputs: int) 
     if settings.subset and len(set(indices)) < len(indices):
         raise InputError("with `subset`, each class needs an output of its own")
     return indices
-
-
-def refuse_chance_accuracy(labels: np.ndarray, predictions: np.ndarray, trained: bool) -> None:
-    present, counts = np.unique(labels, return_counts=True)
-    hits = np.bincount(labels, weights=predictions == labels)[present]
-    balanced, chance = float(np.mean(hits / counts)), 1 / len(present)
-    # A fifth of the way from chance to perfect; with many classes, thrice chance is far from it.
-    lead = max(min(0.2 * (1 - chance), 2 * chance), 0.01)
-    if len(present) > 1 and balanced < chance + lead:
-        raise InputError(
-            f"clean accuracy is {balanced:.1%} over {len(present)} classes, which is near chance. "
-            "The likely causes are normalisation (the model's `mean`, `std` and `resize`; images "
-            "reach it in [0, 1]) and class order (the model's `classes`)"
-            + (", or too little training." if trained else ".")
-        )

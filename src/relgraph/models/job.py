@@ -7,11 +7,14 @@ import torch
 from torch import nn
 
 from relgraph.data.store import Dataset
+from relgraph.data.timm_models import create_timm_model
 from relgraph.errors import InputError, RelgraphError
-from relgraph.models.build import build_classifier, create_timm_model
-from relgraph.models.classes import output_indices, refuse_chance_accuracy
+from relgraph.models.accuracy import failing_classes, refuse_chance_accuracy, refuse_failing_classes
+from relgraph.models.build import build_classifier
+from relgraph.models.classes import output_indices
 from relgraph.models.header import MODEL, relabel
 from relgraph.models.networks import Classifier
+from relgraph.models.repeatability import refuse_batch_statistics, refuse_unrepeatable
 from relgraph.models.settings import ModelSettings
 from relgraph.models.training import state_arrays, train
 from relgraph.models.weights import load_weights
@@ -40,6 +43,7 @@ def prepare_model(task: Task) -> None:
     published = task.input("published") if settings.downloads_weights else None
     with seeded(task.seed):
         model = build_classifier(settings, dataset.shape, len(dataset.classes), published)
+    refuse_batch_statistics(model.network)
     if settings.weights is not None:
         load_weights(model.network, settings.weights)
     indices = output_indices(settings, dataset.classes, _count_outputs(model, dataset))
@@ -61,10 +65,7 @@ def prepare_model(task: Task) -> None:
         train(trained, examples, settings.train, task.seed, checkpoint)
 
     sample = relabel(dataset.held_out, label_of_class).select(slice(_IMAGES_FOR_ACCURACY))
-    labels, predictions = sample.read("label"), _predict(model, sample, dataset.shape)
-    print(f"accuracy on {len(labels)} held-out images: {np.mean(labels == predictions):.2%}")
-    if settings.check_accuracy:
-        refuse_chance_accuracy(labels, predictions, settings.trains)
+    _check(model, sample, settings, dict(zip(label_of_class, dataset.classes, strict=True)))
     fields = {
         **task.provenance,
         "shape": dataset.shape,
@@ -90,10 +91,21 @@ def _count_outputs(model: Classifier, dataset: Dataset) -> int:
         ) from error
 
 
-def _predict(model: Classifier, images: Table, shape: tuple[int, ...]) -> np.ndarray:
-    size = batch_size(model, shape)
-    logits = (predict_logits(model, batch.read("image"), size) for batch in images.batches(size))
-    return torch.cat([part.argmax(1) for part in logits]).numpy()
+def _check(
+    model: Classifier, sample: Table, settings: ModelSettings, names: dict[int, str]
+) -> None:
+    size = batch_size(model, sample.select(0).read("image").shape[1:])
+    refuse_unrepeatable(model, torch.from_numpy(sample.select(slice(size + 1)).read("image")), size)
+    logits = (predict_logits(model, batch.read("image"), size) for batch in sample.batches(size))
+    labels, predictions = sample.read("label"), torch.cat([own.argmax(1) for own in logits]).numpy()
+    print(f"accuracy on {len(labels)} held-out images: {np.mean(labels == predictions):.2%}")
+    if settings.check_accuracy:
+        refuse_chance_accuracy(labels, predictions, settings.trains)
+    # A model that was trained here cannot have its classes in the wrong order.
+    if settings.check_accuracy and not settings.trains:
+        refuse_failing_classes(labels, predictions, names)
+    elif failing := failing_classes(labels, predictions, names):
+        print(failing)
 
 
 def _backbone_features(

@@ -4,12 +4,13 @@ import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from relgraph.errors import InputError, unknown
+from relgraph.runtime import resampling
 
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh}
 
@@ -80,13 +81,24 @@ class Classifier(nn.Module):
         kept = None if outputs is None else torch.tensor(outputs)
         self.register_buffer("outputs", kept, persistent=False)
 
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The arguments that make another like it."""
+        return {
+            "mean": self.mean.flatten().tolist() if self.normalises else None,
+            "std": self.std.flatten().tolist() if self.normalises else None,
+            "resize": self.resize,
+            "outputs": None if self.outputs is None else self.outputs.tolist(),
+        }
+
     def preprocess(self, images: Tensor) -> Tensor:
         if self.resize is not None and images.shape[-2:] != self.resize:
-            shrinks = images.shape[-2] > self.resize[0] or images.shape[-1] > self.resize[1]
-            images = functional.interpolate(images, self.resize, mode="bilinear", antialias=shrinks)
-        # Three means broadcast a grayscale image to three channels.
-        return (images - self.mean) / self.std if self.normalises else images
+            images = resampling.resize(images, self.resize)
+        # Three means broadcast a grayscale image to three channels. Some networks work in place.
+        return (images - self.mean) / self.std if self.normalises else images.clone()
 
     def forward(self, images: Tensor) -> Tensor:
         logits = self.network(self.preprocess(images))
+        if isinstance(logits, Tensor) and logits.element_size() != images.element_size():
+            logits = logits.to(images.dtype)  # from a network that casts by itself
         return logits if self.outputs is None else logits.index_select(1, self.outputs)

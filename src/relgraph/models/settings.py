@@ -60,7 +60,7 @@ class ModelSettings(Preprocessing):
     """Drop the network's other outputs."""
     train: TrainingSettings = TrainingSettings()
     check_accuracy: bool = True
-    """Stop the run when clean accuracy is near chance."""
+    """Stop the run when clean accuracy is near chance, or given weights never get a class right."""
 
     @property
     def trains(self) -> bool:

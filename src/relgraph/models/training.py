@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from relgraph.errors import InputError
 from relgraph.models.settings import TrainingSettings
+from relgraph.models.weights import load_state
 from relgraph.runtime import device_of, seeded
 from relgraph.storage.header import Format
 from relgraph.storage.tables import Table
@@ -59,7 +60,7 @@ def state_arrays(model: nn.Module) -> dict[str, np.ndarray]:
 
 
 def load_state_arrays(model: nn.Module, arrays: dict[str, np.ndarray]) -> None:
-    model.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    load_state(model, {name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
 def _rate(progress: float) -> float:

@@ -1,86 +1,100 @@
-"""Loading a user's weights, however they were saved, without running code from the file."""
+"""Putting a user's weights into their network, under whichever names they were saved."""
 
-import zipfile
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from relgraph.errors import InputError
+from relgraph.models.checkpoints import read_checkpoint
 
 _WRAPPERS = {"module", "_orig_mod"}  # DataParallel's and torch.compile's
 _CONTAINERS = ("state_dict", "model_state_dict", "model_state", "model", "net")
-
-
-class _Inert:
-    """Stands in for whatever else a checkpoint holds, such as Lightning's hyperparameters."""
-
-    def __init__(self, *args: Any) -> None: ...
-
-    def __setstate__(self, state: Any) -> None: ...
+_DEEPEST_NESTING = 4
 
 
 def load_weights(network: nn.Module, path: Path) -> None:
-    given = {_unwrapped(key): tensor for key, tensor in _state_dict(path).items()}
-    own_names = {_unwrapped(key): key for key in network.state_dict()}
-    prefix = _prefix([_unwrapped(name) for name, _ in network.named_parameters()], given, path)
+    content = _state_dict(path)
+    given = dict(_entries(content))
+    beside = {key for key, value in content.items() if isinstance(value, Mapping)}
+    if not given:
+        raise InputError(
+            f"{path} holds no state dict. A whole pickled model is never loaded: save "
+            "`model.state_dict()` instead"
+        )
+    own = network.state_dict(keep_vars=True)
+    own_names = {_unwrapped(key): key for key in own}
+    prefix = _prefix(_tied_names(network), given, path)
+    beside -= {name.partition(".")[0] for name in own_names}
     state = {
-        own_names.get(name, name): tensor
-        for key, tensor in given.items()
+        own_names.get(name, name): value
+        for key, value in given.items()
         if key.startswith(prefix) and (name := key.removeprefix(prefix))
+        # Beside the weights, a checkpoint may keep an optimiser's state.
+        if prefix or name.partition(".")[0] not in beside
     }
+    # safetensors keeps one name of tied weights, and early BatchNorms counted no batches.
+    by_identity = {id(own[name]): value for name, value in state.items() if name in own}
+    for name, value in own.items():
+        if id(value) in by_identity or name.endswith("num_batches_tracked"):
+            state.setdefault(name, by_identity.get(id(value), value))
     try:
-        network.load_state_dict(state)
+        load_state(network, state)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the model: {str(error)[:900]}") from error
 
 
-def _state_dict(path: Path) -> dict[str, Tensor]:
-    content = _read(path)
-    if isinstance(content, Mapping):
-        nested = (content.get(key) for key in _CONTAINERS)
-        content = next((inner for inner in nested if isinstance(inner, Mapping)), content)
-        if tensors := {key: value for key, value in content.items() if isinstance(value, Tensor)}:
-            return tensors
-    raise InputError(
-        f"{path} holds no state dict. A whole pickled model is never loaded: save "
-        "`model.state_dict()` instead"
-    )
+def load_state(network: nn.Module, state: Mapping[str, Any]) -> None:
+    """With the modules' versions, which some read and which safetensors does not keep."""
+    versioned: Any = OrderedDict(state)
+    versioned._metadata = getattr(network.state_dict(), "_metadata", None)
+    network.load_state_dict(versioned)
 
 
-def _read(path: Path) -> Any:
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        is_zip = zipfile.is_zipfile(path)  # torch's older format cannot be inspected
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
-        # torch keys its list by the object, so each name needs a class of its own.
-        stand_ins: list[Any] = [(type("Inert", (_Inert,), {}), name) for name in foreign]
-        with torch.serialization.safe_globals(stand_ins):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch's restricted reader fails on damage in any way
-        raise InputError(
-            f"{path} is damaged, or is neither safetensors nor a state dict that loads with "
-            "weights_only=True. Save `model.state_dict()` alone"
-        ) from error
+def _state_dict(path: Path) -> Mapping[Any, Any]:
+    content = read_checkpoint(path)
+    if not isinstance(content, Mapping):
+        return {}
+    nested = (content.get(key) for key in _CONTAINERS)
+    return next((own for own in nested if isinstance(own, Mapping) and any(_entries(own))), content)
+
+
+def _entries(content: Mapping[Any, Any], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """What a state dict may hold, under dotted names, from nested mappings too."""
+    for key, value in content.items():
+        name = _unwrapped(str(key))
+        if isinstance(value, Tensor) or name.endswith("_extra_state"):
+            yield name, value
+        elif isinstance(value, Mapping) and depth < _DEEPEST_NESTING:
+            inner = _entries(value, depth + 1)
+            yield from ((f"{name}.{rest}".lstrip("."), own) for rest, own in inner)
 
 
 def _unwrapped(key: str) -> str:
     return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
 
 
-def _prefix(parameters: list[str], given: Mapping[str, Tensor], path: Path) -> str:
+def _tied_names(network: nn.Module) -> list[list[str]]:
+    """Each parameter's names."""
+    names: dict[int, list[str]] = {}
+    for name, parameter in network.named_parameters(remove_duplicate=False):
+        names.setdefault(id(parameter), []).append(_unwrapped(name))
+    return list(names.values())
+
+
+def _prefix(parameters: list[list[str]], given: Mapping[str, Any], path: Path) -> str:
     """The attribute under which a training module, such as Lightning's, kept the network."""
-    first = next(iter(parameters), "")
-    prefixes = [
+    prefixes = {
         prefix
         for key in given
+        for first in next(iter(parameters), [])
         if key.endswith(first) and (prefix := key.removesuffix(first))[-1:] in ("", ".")
-        if all(prefix + name in given for name in parameters)
-    ]
+        if all(any(prefix + name in given for name in names) for names in parameters)
+    }
     if len(prefixes) > 1 and "" not in prefixes:
-        raise InputError(f"{path} holds several copies of the network, under {prefixes}: save one")
+        raise InputError(
+            f"{path} holds several copies of the network, under {sorted(prefixes)}: save one"
+        )
     return min(prefixes, key=len, default="")

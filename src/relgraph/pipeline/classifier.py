@@ -5,6 +5,7 @@ from typing import Any
 
 from relgraph.config import Config, Experiment
 from relgraph.data.folders import FolderSource
+from relgraph.data.settings import DatasetSettings
 from relgraph.data.sources import find_source
 from relgraph.pipeline.estimates import Estimates
 from relgraph.pipeline.jobs import Artifact, Files, Jobs
@@ -43,19 +44,38 @@ class ClassifierPlan:
         self._n_held_out = min(n_held_out, settings.max_held_out or n_held_out)
         self._n_train = min(n_train, settings.max_train or n_train)
         self._estimates = Estimates(census, self.experiment.model)
+        # Arrays are made already, so how files are read concerns their guard alone.
+        of_files = (
+            set() if isinstance(source, FolderSource) else {"transform", "background", "upright"}
+        )
+        self._file_settings = settings.model_dump(mode="json", include=of_files)
+        timm = self._timm_model(settings) if isinstance(source, FolderSource) else None
         dataset = self._add(
             "datasets" if settings.path else "downloads",
             "preparing the images",
             code=["relgraph.data.job:prepare_dataset"],
             parameters={
-                "dataset": settings.model_dump(mode="json", exclude={"path"}),
+                "dataset": settings.model_dump(mode="json", exclude={"path", *of_files}),
                 "content": content,
                 "trains": splits_off_training,
+                "timm": timm,
             },
-            needs=self._estimates.dataset(),
+            needs=self._estimates.dataset(uses_torch=bool(timm or settings.transform)),
             locations={"path": settings.path, "downloads": downloads},
         )
         self.files["dataset"] = [dataset.file("dataset.zip")]
+
+    def _timm_model(self, settings: DatasetSettings) -> dict[str, Any] | None:
+        """The model whose published recipe prepares a folder, unless the config has its own."""
+        model = self.experiment.model
+        if (
+            model.timm is None
+            or settings.transform is not None
+            or settings.size
+            or not settings.crop
+        ):
+            return None
+        return {"name": model.timm, "resize": model.resize, "trains": model.trains}
 
     def _plan_model(self) -> None:
         settings, inputs = self.experiment.model, self._pick("dataset")
@@ -73,6 +93,7 @@ class ClassifierPlan:
             "models",
             "training the model" if settings.trains else "checking the model",
             code=["relgraph.models.job:prepare_model", *filter(None, [settings.factory])],
+            factory_arguments=settings.args,
             parameters={
                 "model": settings.model_dump(mode="json", exclude={"weights"}),
                 "weights": settings.weights and self._jobs.fingerprints.of_file(settings.weights),

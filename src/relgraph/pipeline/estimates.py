@@ -18,9 +18,10 @@ class Estimates:
     census: Census
     settings: ModelSettings
 
-    def dataset(self) -> Needs:
+    def dataset(self, uses_torch: bool) -> Needs:
         n_images = (self.census.n_train or 0) + self.census.n_rest
-        return Needs(_PYTHON_MB + n_images / 1000, n_images * (0.02 + 1e-7 * self._values))
+        megabytes = _TORCH_MB + self._model_mb if uses_torch else _PYTHON_MB
+        return Needs(megabytes + n_images / 1000, n_images * (0.02 + 1e-7 * self._values))
 
     def training(self, n_train: int) -> Needs:
         settings, passes = self.settings, 0

@@ -10,6 +10,7 @@ from relgraph.data.npz import NpzFile
 from relgraph.data.split import CALIBRATION_SHARE, FIT_SHARE
 from relgraph.pipeline.classifier import ClassifierPlan
 from relgraph.pipeline.jobs import Artifact, Files, Jobs, Needs
+from relgraph.storage.checksums import CHECKSUMS
 
 _DEFAULT_NOISE = 8 / 255
 _PAPER_DEPTH = 2
@@ -229,22 +230,24 @@ class ExperimentPlan(ClassifierPlan):
         if not built_in:
             return None
         inputs, parameters = self._screen(min(built_in, key=lambda entry: entry.method != "fused"))
+        threats = {name: entry.threat() for name, entry in self.attacks.items()}
         return self._add(
             "guards",
             "packing the guard",
             code=["relgraph.guarding.job:pack_guard"],
-            parameters=parameters | {"threats": {n: e.threat() for n, e in self.attacks.items()}},
+            parameters=parameters | {"threats": threats, "files": self._file_settings},
             inputs=inputs | {"graphs": self.files["graphs/clean"]},
             needs=self._estimates.passes(10),
         ).file("guard.safetensors")
 
-    def plan_ablation(self) -> Path:
+    def plan_ablation(self) -> Files:
         sets = {"attacks": sorted(self.attacks), "changes": {}, "graph": self._graph_settings()}
-        return self._add(
+        ablation = self._add(
             "ablations",
             "silencing nodes",
             code=["relgraph.studies.ablation:silence_nodes"],
             parameters=sets,
             inputs=self._set_inputs(set()) | {"detector": self.files["detectors/wsr2"]},
             needs=self._estimates.graphs(3 * sum(self._sizes.values())),
-        ).file("rows.json")
+        )
+        return {"ablation": [ablation.file("rows.json")], "checksums": [ablation.file(CHECKSUMS)]}

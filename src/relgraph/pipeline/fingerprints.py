@@ -1,11 +1,10 @@
 """Digests of content: of settings, of a user's files, and of code with all that it imports."""
 
-import ast
 import contextlib
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,11 @@ from typing import Any
 from relgraph import plugins
 from relgraph.data.listing import portable
 from relgraph.errors import InputError
+from relgraph.pipeline import imports
+from relgraph.pipeline.imports import LIBRARY
 from relgraph.storage.atomic import write_json
+from relgraph.storage.checksums import sha256
 
-_LIBRARY = Path(__file__).parents[1]
 # A file changed within one tick of the file system's clock could keep its timestamps.
 _SETTLED_NS = 2 * 10**9
 
@@ -33,8 +34,8 @@ class Fingerprints:
         self._known: dict[str, list[Any]] = {}
         with contextlib.suppress(OSError, ValueError):
             self._known = json.loads(memory.read_text())
-        self.of_code = cache(self._of_code)
-        self._imported = cache(self._imported_files)
+        self._closure, self._imported = cache(self._imported_from), cache(self._imported_files)
+        self._of_source = cache(self.of_file)
 
     def save(self) -> None:
         if self._changed:
@@ -42,35 +43,64 @@ class Fingerprints:
                 write_json(self._memory, self._known)
 
     def of_file(self, path: Path) -> str:
-        return self._remembered("sha256", path, _sha256)
+        return self._remembered("checksum", path, sha256)
 
     def of_files(self, root: Path, files: Iterable[Path]) -> str:
         """Covers names too: an image in another class folder is other data."""
         return digest([(portable(f.relative_to(root).as_posix()), self.of_file(f)) for f in files])
 
-    def _of_code(self, reference: str) -> str:
-        """Covers the referenced module, and what it imports from its own project, however late."""
+    def of_code(self, reference: str, arguments: dict[str, Any] | None = None) -> str:
+        """Covers the referenced module, and what it imports from its own project, however late.
+
+        `arguments` are those that it is called with, if it is a factory.
+        """
         start = plugins.source_file(reference)
-        root = next(folder for folder in start.parents if not (folder / "__init__.py").exists())
-        roots = (root,) if start.is_relative_to(_LIBRARY) else (root, Path.cwd())
-        # Among installed packages, only the module's own is its project.
-        is_installed = root.name.endswith("-packages") or start.is_relative_to(_LIBRARY)
-        scope = root / start.relative_to(root).parts[0] if is_installed else None
+        files = self._closure(start)
+        users = sorted(f for f in files if imports.is_own(f) and not f.is_relative_to(LIBRARY))
+        if any(self._parsed(file)["is_dynamic"] for file in users):
+            files = files.union(*map(self._closure, self._loaded(reference, arguments, users)))
+        return digest(sorted({(file.name, self._of_source(file)) for file in files}))
+
+    def _imported_from(self, start: Path) -> set[Path]:
         found, queue = {start}, [start]
         while queue:
-            for file in self._imported(queue.pop(), roots):
-                in_scope = scope is None or file.is_relative_to(scope)
+            for file in self._imported(queue.pop(), imports.import_root(start)):
                 # The library's front page names every stage.
-                if in_scope and file not in found and file != _LIBRARY / "__init__.py":
+                if file not in found and file != LIBRARY / "__init__.py":
                     found.add(file)
                     queue.append(file)
-        return digest(sorted((file.name, self.of_file(file)) for file in found))
+        return found
 
-    def _imported_files(self, file: Path, roots: tuple[Path, ...]) -> list[Path]:
+    def _imported_files(self, file: Path, root: Path) -> list[Path]:
         files: list[Path] = []
-        for level, name in self._remembered("imports", file, _imports):
-            for base in [file.parents[level - 1]] if level else roots:
-                files += _modules_along(base, name.split("."))
+        for level, name in self._parsed(file)["names"]:
+            top = name.partition(".")[0]
+            if level:
+                files += imports.files_of(name, [file.parents[level - 1]])
+            elif top == LIBRARY.name:
+                files += imports.files_of(name, [LIBRARY.parent])
+            elif not file.is_relative_to(LIBRARY):
+                # Among installed packages, only the module's own is its project.
+                near = imports.files_of(name, [root, Path.cwd()])
+                files += (f for f in near if imports.is_own(f) or file.is_relative_to(root / top))
+                files += imports.own_files_of(name)
+        return files
+
+    def _parsed(self, file: Path) -> dict[str, Any]:
+        return self._remembered("parsed", file, imports.parse_imports)
+
+    def _loaded(self, reference: str, arguments: Any, known: list[Path]) -> list[Path]:
+        """Only running code shows where it imports from, so that is done again only after edits."""
+
+        def state(files: Iterable[Path]) -> str:
+            return digest([(file, file.is_file() and self.of_file(file)) for file in files])
+
+        key = f"loaded {digest([reference, arguments])}"
+        before, names = self._known.get(key, [None, []])
+        files = list(map(Path, names))
+        if before != state([*known, *files]):
+            files = imports.loaded_by(reference, arguments)
+            self._known[key], self._changed = [state([*known, *files]), list(map(str, files))], True
         return files
 
     def _remembered(self, kind: str, path: Path, compute: Callable[[Path], Any]) -> Any:
@@ -86,29 +116,3 @@ class Fingerprints:
         if time.time_ns() - stat.st_ctime_ns > _SETTLED_NS:
             self._known[key], self._changed = [stamp, value], True
         return value
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-
-
-def _imports(path: Path) -> list[tuple[int, str]]:
-    """Each imported name, with the number of dots before it."""
-    names = []
-    for node in ast.walk(ast.parse(path.read_bytes(), path)):
-        if isinstance(node, ast.Import):
-            names += [(0, alias.name) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            names += [(node.level, f"{node.module or ''}.{a.name}".lstrip(".")) for a in node.names]
-    return names
-
-
-def _modules_along(folder: Path, parts: list[str]) -> Iterator[Path]:
-    for part in parts:
-        folder = folder / part
-        for file in (folder / "__init__.py", folder.with_name(f"{part}.py")):
-            if file.is_file():
-                yield file
-        if not folder.is_dir():
-            return

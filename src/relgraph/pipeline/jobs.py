@@ -7,9 +7,7 @@ from typing import Any
 
 from relgraph.errors import InputError
 from relgraph.pipeline.fingerprints import Fingerprints, digest
-
-RESULTS = Path("results")
-STORE = RESULTS / "store"
+from relgraph.pipeline.folders import STORE
 
 Files = dict[str, list[Path]]
 
@@ -35,8 +33,12 @@ class Artifact:
     needs: Needs
     n_shards: int = 1
 
+    @property
+    def folder(self) -> Path:
+        return STORE / self.stage / self.digest
+
     def file(self, name: str) -> Path:
-        return STORE / self.stage / self.digest / name
+        return self.folder / name
 
     def shards(self, stage: str | None = None) -> list[Path]:
         folder = STORE / (stage or self.stage) / self.digest
@@ -68,13 +70,26 @@ class Jobs:
         inputs: Files | None = None,
         n_shards: int = 1,
         locations: Mapping[str, str | Path | None] | None = None,
+        factory_arguments: dict[str, Any] | None = None,
     ) -> Artifact:
+        """`code` is the job's function, and then any plug-in or factory that it loads."""
         inputs = dict(sorted((inputs or {}).items()))
-        code_digests = [self.fingerprints.of_code(reference) for reference in code]
+        code_digests = [
+            self.fingerprints.of_code(reference, factory_arguments) for reference in code
+        ]
         key = digest([stage, code_digests, parameters, seed, inputs, n_shards])
         artifact = Artifact(stage, key, label, code[0], parameters, seed, inputs, needs, n_shards)
         self.locations.setdefault(key, {n: str(p) for n, p in (locations or {}).items() if p})
         return self.artifacts.setdefault(key, artifact)
+
+    def upstream(self, artifact: Artifact) -> list[str]:
+        """Its digest, and those of all that it is made from."""
+        found, queue = {artifact.digest}, [artifact]
+        while queue:
+            inputs = {path.parent.name for paths in queue.pop().inputs.values() for path in paths}
+            queue += [self.artifacts[key] for key in inputs - found]
+            found |= inputs
+        return sorted(found)
 
     def find(self, wildcards: Any) -> tuple[Artifact, int]:
         """The artifact and shard that a rule's wildcards name."""

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import math
+import os
+import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,17 +17,32 @@ from relgraph.evaluation.names import TABLES
 from relgraph.pipeline.config_files import read_config
 from relgraph.pipeline.experiment import ExperimentPlan
 from relgraph.pipeline.fingerprints import Fingerprints, digest
-from relgraph.pipeline.jobs import RESULTS, Artifact, Jobs, Needs
+from relgraph.pipeline.folders import BY_CONFIG, RESULTS
+from relgraph.pipeline.jobs import Artifact, Jobs, Needs
+from relgraph.pipeline.publishing import is_published
+from relgraph.pipeline.running import FOR_JOBS
 from relgraph.pipeline.studies import STUDIES, plan_study
+from relgraph.storage.checksums import CHECKSUMS, is_damaged
 
 _FINGERPRINTS = Path(".snakemake/relgraph-fingerprints.json")
 _PAGE = Path(__file__).parents[1] / "report" / "page.html"
 _START_UP_MINUTES = 10
+_PLAIN_FILE_STAGES = ("tables", "reports", "ablations", "studies")
+
+
+class _Task(str):
+    """A job's task as JSON. Its label serves the rule's message, and is no part of a cache key."""
+
+    label = ""
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
 
 
 class Plan:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, config_files: Sequence[Path] = ()) -> None:
+        """The first of the `config_files` is the user's own."""
+        self.config, self.home = config, _home(config, config_files)
         self.jobs = Jobs(Fingerprints(_FINGERPRINTS))
         self.runs = [
             ExperimentPlan(self.jobs, config, experiment, config.seed + repeat)
@@ -53,14 +70,30 @@ class Plan:
             inputs=files | {"tables": [self.tables.file("index.json")]},
             needs=self.tables.needs,
         )
-        self._study = cache(lambda study: plan_study(self.jobs, config, study))
+        self._study = cache(self._plan_study)
+        self.uses = sorted(self.jobs.artifacts)
+
+    def withdraw_what_is_damaged(self) -> None:
+        """Snakemake looks only at a rule's outputs, and not at the files and links beside them."""
+        for artifact in self.jobs.artifacts.values():
+            is_checked = artifact.stage in _PLAIN_FILE_STAGES
+            if is_checked and is_damaged(artifact.folder, self.jobs.fingerprints.of_file):
+                shutil.rmtree(artifact.folder, ignore_errors=True)
+        if Path(self.marker).exists() and not is_published(self.copies, self.links, self.home):
+            Path(self.marker).unlink(missing_ok=True)
         self.jobs.fingerprints.save()
+
+    @property
+    def for_jobs(self) -> dict[str, Any]:
+        """What a job needs beside its task, and what must not change its cache key."""
+        return {"locations": self.jobs.locations, "home": str(self.home)}
 
     @property
     def stored(self) -> list[str]:
         """Every file of the run, so that one that was deleted is made again."""
         paths = [path for paths in self.report.inputs.values() for path in paths]
         paths += [*filter(None, (run.guard for run in self.runs)), self.report.file("report.html")]
+        paths += [self.tables.file(CHECKSUMS), self.report.file(CHECKSUMS)]
         return list(dict.fromkeys(map(str, paths)))
 
     @property
@@ -96,11 +129,22 @@ class Plan:
     @property
     def marker(self) -> str:
         """Exists only while the published results are this run's."""
-        return str(RESULTS / "tables" / f".published-{digest([self.stored, self.links])}")
+        return str(
+            RESULTS / "tables" / f".published-{digest([self.stored, self.links, self.home])}"
+        )
 
     def study_files(self, wildcards: Any) -> dict[str, str]:
         study = self._study(wildcards.study)
-        return {"table": str(study.file("table.csv")), "figure": str(study.file("figure.pdf"))}
+        names = {"table": "table.csv", "figure": "figure.pdf", "checksums": CHECKSUMS}
+        return {output: str(study.file(name)) for output, name in names.items()}
+
+    def study_uses(self, wildcards: Any) -> list[str]:
+        return self.jobs.upstream(self._study(wildcards.study))
+
+    def _plan_study(self, study: str) -> Artifact:
+        artifact = plan_study(self.jobs, self.config, study)
+        self.withdraw_what_is_damaged()
+        return artifact
 
     def _find(self, wildcards: Any) -> tuple[Artifact, int]:
         # On a cluster, a study's job is asked for by its digest alone.
@@ -125,11 +169,9 @@ class Plan:
             "inputs": artifact.inputs_of(shard),
             "shard": [shard, artifact.n_shards],
         }
-        return json.dumps(task, sort_keys=True, default=str)
-
-    def __format__(self, key: str) -> str:
-        """Lets a rule's message name its job, as "{plan:{wildcards.digest}}"."""
-        return self.jobs.artifacts[key].label
+        described = _Task(json.dumps(task, sort_keys=True, default=str))
+        described.label = artifact.label
+        return described
 
     def memory(self, wildcards: Any, attempt: int) -> int:
         return math.ceil(self._find(wildcards)[0].needs.megabytes * 2 ** (attempt - 1))
@@ -139,12 +181,23 @@ class Plan:
         return math.ceil((_START_UP_MINUTES + seconds / 60) * 2 ** (attempt - 1))
 
 
+def _home(config: Config, files: Sequence[Path]) -> Path:
+    """The config's own folder of results. An edit keeps it, but for names and seeds."""
+    first = Path(os.path.relpath(files[0])) if files else Path("config")
+    names = sorted(experiment.name for experiment in config.experiments)
+    return BY_CONFIG / f"{first.stem}-{digest([first, names, config.seed, config.repeats])[:6]}"
+
+
 def plan_or_exit(given: Mapping[str, Any], files: Iterable[str | Path] = ()) -> Plan:
     """`given` is the config as Snakemake merged it from `files` and the command line."""
     try:
-        for file in map(Path, files):
+        paths = list(map(Path, files))
+        for file in paths:
             if file.suffix != ".json":
                 read_config(file)
-        return Plan(parse_config(given))
+        # A module is read again for each `use rule`, with the config that it has added to.
+        plan = Plan(parse_config({k: v for k, v in given.items() if k != FOR_JOBS}), paths)
+        plan.withdraw_what_is_damaged()
     except RelgraphError as error:
         sys.exit(str(error))
+    return plan

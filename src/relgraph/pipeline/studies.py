@@ -22,7 +22,7 @@ def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
         for variant, changed in _variants(study, experiment):
             for seed in range(config.seed, config.seed + config.repeats):
                 plan, key = ExperimentPlan(jobs, config, changed, seed, brief=True), str(len(runs))
-                files = {"ablation": [plan.plan_ablation()]} if study == "ablation" else plan.files
+                files = plan.plan_ablation() if study == "ablation" else plan.files
                 inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
                 runs.append(plan.description() | {"key": key, "variant": variant})
     if not runs:

@@ -4,19 +4,20 @@ import json
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import IO
+from tempfile import TemporaryDirectory
 
 
 @contextmanager
-def atomic_path(path: str | Path) -> Iterator[Path]:
+def atomic_path(path: str | Path, private: bool = False) -> Iterator[Path]:
     """Yield a temporary path, and move what was written there onto `path`."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    partial = _partial(path)
     try:
+        if private:
+            partial.touch(0o600, exist_ok=False)
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
@@ -25,12 +26,19 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def scratch_file(output: Path | None) -> IO[bytes]:
-    """A temporary file that counts among the partial files of `output`, if one is given."""
-    if output is None:
-        return NamedTemporaryFile()
-    output.parent.mkdir(parents=True, exist_ok=True)
-    return NamedTemporaryFile(dir=output.parent, prefix=f".{output.name}.", suffix=".partial")
+@contextmanager
+def scratch_file(output: Path | None) -> Iterator[Path]:
+    """A temporary path, which counts among the partial files of `output` if one is given."""
+    with ExitStack() as stack:
+        output = output or Path(stack.enter_context(TemporaryDirectory()), "scratch")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        scratch = _partial(output)
+        stack.callback(scratch.unlink, missing_ok=True)
+        yield scratch
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
 
 
 def write_text(path: str | Path, text: str) -> None:

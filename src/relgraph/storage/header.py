@@ -30,6 +30,8 @@ _LIBRARIES = (
 class Format:
     name: str
     version: int
+    is_private: bool = False
+    """Such a file holds a key, and is created for its owner alone."""
 
     def header(self, fields: Mapping[str, Any]) -> Header:
         libraries = {

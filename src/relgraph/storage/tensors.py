@@ -1,7 +1,9 @@
 """Named arrays with a header, as one safetensors file."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +21,33 @@ Arrays = dict[str, np.ndarray]
 def write_tensors(
     path: str | Path, file_format: Format, fields: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> None:
-    metadata = {"relgraph": json.dumps(file_format.header(fields))}
     # safetensors writes an array's memory as it lies, whatever its strides.
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    with atomic_path(path) as partial:
+    header = json.dumps(file_format.header({**fields, "checksummed": True}))
+    metadata = {"relgraph": header, "sha256": _checksum(header, contiguous)}
+    with atomic_path(path, file_format.is_private) as partial:
         partial.write_bytes(save(contiguous, metadata))
 
 
 def read_tensors(path: str | Path, file_format: Format) -> tuple[Header, Arrays]:
-    with _open(path) as file:
-        return _header(file, path, file_format), file.get_tensors()
+    with _opened(path) as file:
+        header, metadata, arrays = (
+            _header(file, path, file_format),
+            file.metadata(),
+            file.get_tensors(),
+        )
+    # The earliest files have neither mark, and no single damage removes both.
+    has_checksum = "sha256" in metadata or "checksummed" in header
+    if has_checksum and metadata.get("sha256") != _checksum(metadata["relgraph"], arrays):
+        raise StoreError(
+            f"{path} is damaged: its checksum does not match. Restore it, or make it again"
+        )
+    return header, arrays
 
 
 def read_header(path: str | Path, file_format: Format) -> Header:
-    with _open(path) as file:
+    """Quick, and so not checked against the checksum."""
+    with _opened(path) as file:
         return _header(file, path, file_format)
 
 
@@ -45,10 +60,22 @@ def under_prefix(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
 
-def _open(path: str | Path) -> Any:
+def _checksum(header: str, arrays: Arrays) -> str:
+    checksum = hashlib.sha256(header.encode())
+    for name, array in sorted(arrays.items()):
+        checksum.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        checksum.update(
+            array.astype(array.dtype.newbyteorder("<"), copy=False).ravel().view("u1").data
+        )
+    return checksum.hexdigest()
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Any]:
     try:
-        return safe_open(path, framework="numpy")
-    except (SafetensorError, OSError) as error:
+        with safe_open(path, framework="numpy") as file:
+            yield file
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
         raise StoreError(f"{path} is missing or damaged: {error}") from error
 
 

@@ -64,6 +64,11 @@ class ShardWriter:
         self._rows = 0
 
     def append(self, columns: Mapping[str, np.ndarray | Ragged]) -> None:
+        self.append_beside(columns)
+        self._rows += len(next(iter(columns.values())))
+
+    def append_beside(self, columns: Mapping[str, np.ndarray | Ragged]) -> None:
+        """Further columns, for rows that were appended before."""
         chunks: Chunks = {}
         for name, column in columns.items():
             if isinstance(column, Ragged):
@@ -74,7 +79,6 @@ class ShardWriter:
                 self._columns[name] = "dense"
                 chunks |= self._append(name, column)
         self._write(chunks)
-        self._rows += len(next(iter(columns.values())))
 
     def close(self, file_format: Format) -> None:
         self._write({k: rows for own in self._arrays.values() for k, rows in own.close().items()})

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from relgraph.runtime import resampling
+
 
 def reduce_depth(images: Tensor, bits: int) -> Tensor:
     """Gradients pass as if nothing were rounded."""
@@ -46,4 +48,4 @@ def warp(images: Tensor, maps: Tensor) -> Tensor:
     x, y = (torch.arange(n).to(images) - (n - 1) / 2 for n in (images.shape[3], images.shape[2]))
     per_x, per_y, offset = (maps / half[:, None])[..., None, None].unbind(2)
     grid = (per_x * x + (per_y * y[:, None] + offset)).permute(0, 2, 3, 1)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return resampling.sample(images, grid)

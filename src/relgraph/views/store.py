@@ -9,7 +9,7 @@ from relgraph.storage.task import Task
 from relgraph.storage.tensors import read_tensors, write_tensors
 
 VIEWS = Format("views", 1)
-KEY = Format("view-key", 1)
+KEY = Format("view-key", 1, is_private=True)
 KEY_BYTES = 32
 
 

@@ -1,9 +1,9 @@
 """Importance: for each node, Σ 2^(−d) over itself and the nodes with a path to it."""
 
 import numpy as np
-from numba import njit
 from numpy import float32, uint64
 
+from relgraph.graphs.cpu.compiling import kernel
 from relgraph.graphs.cpu.simd import LANES, raise_lanes
 from relgraph.graphs.cpu.threads import over_images
 from relgraph.storage.columns import Ragged
@@ -27,7 +27,7 @@ def importance(out_degree: np.ndarray, target: Ragged, relevance: Ragged) -> np.
     return result
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _measure(
     out_degree: np.ndarray, targets: np.ndarray, decay: np.ndarray, result: np.ndarray
 ) -> None:
@@ -66,7 +66,7 @@ def _measure(
             _sweep(lanes, starts, stops, targets, decay, state, touched, own)
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc"})
+@kernel(fastmath={"reassoc"})
 def _sweep(
     origins: np.ndarray,
     starts: np.ndarray,

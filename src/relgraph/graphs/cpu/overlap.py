@@ -1,9 +1,9 @@
 """The edges that two graphs share, by marking one's targets and looking up the other's."""
 
 import numpy as np
-from numba import njit
 from numpy import uint64
 
+from relgraph.graphs.cpu.compiling import kernel
 from relgraph.graphs.cpu.threads import over_images
 from relgraph.graphs.edge_lists import Adjacency
 
@@ -21,7 +21,7 @@ def count_shared(first: Adjacency, second: Adjacency, n_nodes: int) -> np.ndarra
     return shared
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _count_shared(
     counts: np.ndarray,
     targets: np.ndarray,

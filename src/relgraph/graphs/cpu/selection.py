@@ -46,6 +46,7 @@ class KernelSelector:
         if group.is_factored:
             inputs, scales = (_finite(group.joined(factor)) for factor in ("inputs", "scales"))
             weights, peaks = self._join_weights(group)
+            _refuse_overflow(group, inputs, peaks, scales)
         else:
             weights, (n_rows, n_columns) = _finite(group.formed(slice(None))), group.shapes[0]
             inputs, scales = np.ones((1, n_columns), np.float32), np.ones((1, n_rows), np.float32)
@@ -65,6 +66,16 @@ class KernelSelector:
             peaks = _finite(torch.cat([weight.abs().amax(1) for weight in weights]))
             known = self._joined[group.first_source] = weights, flat, peaks
         return known[1:]
+
+
+def _refuse_overflow(
+    group: Group, inputs: np.ndarray, peaks: np.ndarray, scales: np.ndarray
+) -> None:
+    """The kernel would pass over such an edge. Edges are formed only where a bound allows one."""
+    largest = [np.maximum(own.max(1), -own.min(1)).astype(np.float64) for own in (inputs, scales)]
+    bounds = largest[0] * peaks.max() * np.maximum(largest[1], 1)
+    for image in np.flatnonzero(bounds > np.finfo(np.float32).max / 2):
+        check_finite(group.formed(slice(image, image + 1)).abs().max())
 
 
 def _finite(values: Tensor) -> np.ndarray:

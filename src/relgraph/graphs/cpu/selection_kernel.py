@@ -6,10 +6,10 @@ too few do, so the guess changes the time taken and never the result.
 """
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, uint64
 
+from relgraph.graphs.cpu.compiling import kernel
 from relgraph.graphs.cpu.simd import SCAN_WIDTH, count_bits, passing_bits
 
 # The columns of a block table. Offsets are into the joined arrays of all its layers.
@@ -21,7 +21,7 @@ _GUESS = 0.7
 _ROOM = 4  # how many candidates are held, in budgets
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _value_at_rank(values: np.ndarray, count: int, rank: int, scratch: np.ndarray) -> float:
     """The (rank + 1)-th largest of positive floats, which order as their bits do."""
     bits = values.view(np.int32)
@@ -50,7 +50,7 @@ def _value_at_rank(values: np.ndarray, count: int, rank: int, scratch: np.ndarra
         bits, count = scratch, found
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _drop_up_to(cutoff: float, values: np.ndarray, places: np.ndarray, count: int) -> int:
     kept = uint64(0)
     for i in range(uint64(count)):
@@ -60,7 +60,7 @@ def _drop_up_to(cutoff: float, values: np.ndarray, places: np.ndarray, count: in
     return int(np.int64(kept))
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _mark(
     block: np.ndarray,
     first: int,
@@ -109,7 +109,7 @@ def _mark(
     return block[N_ROWS], n_bits
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _collect(
     block: np.ndarray,
     inputs: np.ndarray,
@@ -134,7 +134,7 @@ def _collect(
         current += is_spent
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def select_edges(
     blocks: np.ndarray,
     inputs: np.ndarray,

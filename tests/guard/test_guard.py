@@ -14,14 +14,7 @@ from relgraph.attacks.checked import run_attack
 from relgraph.attacks.gradient import Bim
 from relgraph.detectors.conformal import expected_false_alarms
 from relgraph.guarding.images import labelled_sample
-from tests.stages import digit_guard, digit_model
-
-QUICK = {
-    "attacks": [{"method": "fgsm", "eps": 0.15}],
-    "views": ["blur", "noise"],
-    "progress": False,
-}
-
+from tests.stages import QUICK, digit_guard, digit_model
 
 @pytest.fixture
 def guard():
@@ -94,7 +87,7 @@ def test_saving_keeps_the_scores_and_a_file_gets_its_tensors_verdict(guard, fres
     pd.testing.assert_frame_equal(loaded.scan(fresh), guard.scan(fresh), check_exact=True)
     assert str(loaded.summary) == str(guard.summary)
     with safe_open(tmp_path / "guard.safetensors", "numpy") as file:
-        assert '"format_version": 1' in file.metadata()["relgraph"]
+        assert '"format_version": 2' in file.metadata()["relgraph"]
     Image.fromarray((fresh[0, 0] * 255).round().byte().numpy()).convert("RGB").save(
         tmp_path / "0.png"
     )

@@ -1,0 +1,63 @@
+"""The form in which a guard takes tensors: the one that it was fitted on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relgraph.attacks.checked import check_unit_range
+from relgraph.data.recipe import Recipe
+from relgraph.data.steps import overshoots
+from relgraph.errors import InputError
+
+_OVERSHOOT = 0.75  # above that of a bicubic or Lanczos resize
+_ROUNDING = 5e-3  # of a normalised value in bfloat16, on the scale [0, 1]
+
+
+@dataclass(frozen=True)
+class TensorForm:
+    """Bytes are always pixels. Floats lie in [0, 1], or were normalised by `mean` and `std`."""
+
+    recipe: Recipe
+    mean: list[float] | None = None
+    std: list[float] | None = None
+
+    @property
+    def is_normalised(self) -> bool:
+        return self.std is not None
+
+    def holds(self, floats: Tensor) -> bool:
+        """Whether they lie in [0, 1], as far as the recipe keeps them there."""
+        return bool(-self._overshoot <= floats.min() and floats.max() <= 1 + self._overshoot)
+
+    def to_unit(self, batch: Tensor) -> Tensor:
+        """Float32 on the scale [0, 1], on the CPU."""
+        images = batch.detach().cpu().float().contiguous()
+        if batch.dtype == torch.uint8:
+            white = min(self.recipe.white or 255, 255)
+            if white < 255 and (images > white).any():
+                raise InputError(f"the images are brighter than the guard's `white`, {white:g}")
+            return images / white
+        if self.is_normalised:
+            images = images * self._per_channel(self.std) + self._per_channel(self.mean)
+            if not self._overshoot:
+                inside = images.clamp(0, 1)
+                images = torch.where((images - inside).abs() <= _ROUNDING, inside, images)
+        if len(images) and not self.holds(images):
+            check_unit_range(images, "the images" + ", once denormalised," * self.is_normalised)
+        return images.clone() if images.is_inference() else images
+
+    def from_unit(self, image: np.ndarray) -> np.ndarray:
+        if not self.is_normalised:
+            return image
+        return (image - self._per_channel(self.mean).numpy()) / self._per_channel(self.std).numpy()
+
+    @property
+    def _overshoot(self) -> float:
+        return _OVERSHOOT if overshoots(self.recipe.steps or []) else 0.0
+
+    @staticmethod
+    def _per_channel(values: Any) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32).reshape(-1, 1, 1)
