@@ -11,5 +11,8 @@ dependencies:
       # For the tests.
       - hypothesis
       - networkx
+      - opencv-python-headless
       - pytest
+      - tifffile
+      - transformers
       - zennit

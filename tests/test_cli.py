@@ -93,6 +93,24 @@ def test_arrays_in_any_layout_and_one_bad_row(relgraph, pixels, tmp_path):
     )
 
 
+def test_an_image_is_scanned_under_any_name_and_the_rest_is_counted(relgraph, pixels, tmp_path):
+    (tmp_path / "in/.cache").mkdir(parents=True)
+    for name, index in {"a.png": 0, "upload-17": 3, "b.bin": 1, ".hidden.png": 2}.items():
+        Image.fromarray(pixels[index]).save(f"in/{name}", "PNG")
+    for name in ("notes.txt", "README", "._a.png"):
+        (tmp_path / "in" / name).write_text("no image")
+    np.savez("in/both.npz", x=pixels[:1], x_train=pixels)
+    code, printed, errors = relgraph("scan", "guard.safetensors", "in", *MODEL)
+    statuses = {row["file"][3:]: row["status"] for row in csv.DictReader(io.StringIO(printed))}
+    assert code == 1 and statuses.pop("upload-17") == "flagged"
+    assert statuses == dict.fromkeys([".hidden.png", "a.png", "b.bin", "both.npz"], "clean")
+    assert "5 passed over" in errors and "in/.cache" in errors and "`x_train` in" in errors
+    Image.fromarray(pixels[0]).save("in/old", "PCX")
+    (tmp_path / "in/phone").write_bytes(b"\0\0\0\x18ftypheic" + bytes(50))
+    code, _, errors = relgraph("scan", "guard.safetensors", "in", *MODEL)
+    assert code == 3 and "2 failed" in errors
+
+
 def test_explain_draws_and_exports(relgraph, pixels):
     Image.fromarray(pixels[3]).save("odd.png")
     code, printed, _ = relgraph(

@@ -15,10 +15,11 @@ from relgraph.attacks.checked import run_attack
 from relgraph.attacks.registry import ATTACKS
 from relgraph.detectors.registry import DETECTORS
 from relgraph.graphs.options import RULES
-from relgraph.models.networks import cnn, dense_head
+from relgraph.models.networks import Classifier, cnn, dense_head
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
 from relgraph.storage.tables import MemoryTable
+from relgraph.views.filters import warp
 from tests.adaptive.screens import screen_of, screen_on
 from tests.attacks.test_attacks import create, sample
 from tests.graphs.test_whole_network import Residual, settled
@@ -83,6 +84,43 @@ def test_relevance_that_overflows_is_refused(gpu):
     for own in (model, moved(model, gpu)):
         with pytest.raises(RelgraphError, match="relevance is NaN or infinite"):
             GraphExtractor(own, keep=0.2, alpha=1e30)(torch.rand(2, 9))
+
+
+def test_an_edge_that_overflows_by_itself_is_refused(either_path):
+    model = dense_head([2, 2, 2])
+    # The first unit is off, so its edges are ∞ · 0, while every sum stays finite or unused.
+    model[0].weight.data = torch.tensor([[-1e30, 0.0], [0.0, 1.0]])
+    with pytest.raises(RelgraphError, match="relevance is NaN or infinite"):
+        GraphExtractor(model, keep=0.5)(torch.tensor([[1e30, 1.0]]))
+
+
+@pytest.mark.parametrize("size", [(5, 4), (14, 25), (4, 20)])
+def test_resampling_has_torchs_gradient_without_its_atomic_sums(gpu, size):
+    images, maps = torch.rand(3, 2, 7, 9), torch.randn(3, 2, 3)
+    model, weights = Classifier(nn.Identity(), resize=size), torch.randn(3, 2, *size)
+
+    def gradient(device):
+        tracked = images.to(device).requires_grad_()
+        result = model.preprocess(warp(tracked, maps.to(device)))
+        return result, torch.autograd.grad(result, tracked, weights.to(device))[0]
+
+    expected, (found, found_gradient) = gradient("cpu"), gradient(gpu)
+    torch.testing.assert_close((found.cpu(), found_gradient.cpu()), expected, atol=2e-5, rtol=0)
+    nodes, names = [found.grad_fn], ""
+    while nodes:
+        names += (node := nodes.pop()).name()
+        nodes += [earlier for earlier, _ in node.next_functions if earlier is not None]
+    assert "Upsample" not in names and "GridSampler" not in names
+
+
+def test_a_graph_of_a_resized_input_has_gradients(gpu):
+    model = Classifier(cnn((1, 12, 12), 3), resize=(12, 12)).eval()
+    images = torch.rand(2, 1, 8, 8)
+    expected, found = (
+        GraphExtractor(own, "all", rule="gradient").input_relevance(images)
+        for own in (model, moved(model, gpu))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:.*to a meta parameter")

@@ -60,6 +60,8 @@ def test_outputs_that_keep_their_margins_are_attacked_in_full(name, after, n_cla
 
 def test_a_relu_on_the_maps_that_are_pooled_into_logits_is_no_saturation():
     model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model[0].weight.data -= model[0].weight.mean((2, 3), keepdim=True)
+    model[0].bias.data.zero_()
     images = torch.rand(8, 1, 10, 10)
     assert run_attack(create("pgd", eps=1), model, images, model(images).argmax(1)).success.any()
 

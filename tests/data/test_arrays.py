@@ -90,6 +90,12 @@ def test_what_is_held_out(tmp_path):
     assert not set(dataset.reference.read("source_id")) & set(dataset.held_out.read("source_id"))
 
 
+def test_copies_do_not_change_what_is_held_out(tmp_path):
+    once = load(tmp_path, {"x": PIXELS, "y": LABELS}).read("part")
+    repeated = load(tmp_path, {"x": np.tile(PIXELS, (5, 1, 1, 1)), "y": np.tile(LABELS, 5)})
+    np.testing.assert_array_equal(repeated.read("part"), once)
+
+
 def test_the_embedded_digits(tmp_path):
     dataset = make_dataset(tmp_path, name="mnist-5k")
     assert np.bincount(dataset.read("part")).tolist() == [3000, 0, 1100, 300, 600]

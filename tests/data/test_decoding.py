@@ -78,7 +78,11 @@ def test_twelve_bits_in_sixteen_are_never_nearly_black(tmp_path, suffix):
 def test_a_guard_for_twelve_bits_takes_other_depths(tmp_path):
     netpbm(tmp_path / "12.ppm", DEEP, 4095), opencv(tmp_path / "16.png", FULL)
     opencv(tmp_path / "8.png", COLOUR), tifffile.imwrite(tmp_path / "float.tif", DEEP / 4095)
-    for name, expected in {"12.ppm": DEEP / 4095, "8.png": COLOUR / 255, "float.tif": DEEP / 4095}.items():
+    for name, expected in {
+        "12.ppm": DEEP / 4095,
+        "8.png": COLOUR / 255,
+        "float.tif": DEEP / 4095,
+    }.items():
         np.testing.assert_allclose(read(tmp_path / name, white=4095), expected, atol=1e-6)
     with pytest.raises(InputError, match="outside 0 to the white level 4095"):
         read(tmp_path / "16.png", white=4095)
@@ -105,7 +109,9 @@ def test_a_tiff_is_always_upright(tmp_path, pixels, orientation, stored):
         np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("suffix", "pixels"), [("png", GRAY), ("webp", GRAY), ("png", FULL[..., 0])])
+@pytest.mark.parametrize(
+    ("suffix", "pixels"), [("png", GRAY), ("webp", GRAY), ("png", FULL[..., 0])]
+)
 def test_an_exif_orientation_is_applied_ignored_or_refused(tmp_path, suffix, pixels):
     exif, path = Image.Exif(), tmp_path / f"turned.{suffix}"
     exif[0x0112] = 3

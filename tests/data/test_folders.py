@@ -1,11 +1,20 @@
+import shutil
 import unicodedata
 
 import numpy as np
 import pytest
+import timm
+import torch
 from PIL import Image
+from torchvision import transforms as v1
+from torchvision.datasets.folder import pil_loader
 
-from relgraph.data.store import file_names
+from relgraph.config import parse_config
+from relgraph.data.job import prepare_dataset
+from relgraph.data.store import Dataset, file_names
 from relgraph.errors import InputError
+from relgraph.pipeline.plan import Plan
+from relgraph.storage.task import Task
 from tests.stages import make_dataset
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)
@@ -86,6 +95,65 @@ def test_groups_stay_in_one_part(tmp_path):
     dataset = make_dataset(tmp_path, fill(tmp_path / "images", count=60), group=r"(patient\d+)_")
     groups = [name.split("/")[1].split("_")[0] for name in file_names(dataset)]
     assert len(set(zip(groups, dataset.read("part"), strict=True))) == len(set(groups))
+
+
+def test_an_image_counts_under_any_name(tmp_path):
+    root = fill(tmp_path / "images")
+    (root / "cat/patient0_0.png").rename(root / "cat/IM0001")
+    assert "cat/IM0001" in file_names(make_dataset(tmp_path, root))
+
+
+def test_identical_images_count_once_even_across_the_split(tmp_path):
+    train, test = fill(tmp_path / "images/train"), fill(tmp_path / "images/test", count=30)
+    for file in sorted(train.glob("*/*.png")):
+        shutil.copy(file, test / file.parent.name / f"copy-{file.name}")
+    for file in sorted(test.glob("*/patient*.png")):
+        Image.open(file).save(file.with_suffix(".bmp"))
+    for max_train in (None, 4):
+        dataset = make_dataset(tmp_path, tmp_path / "images", trains=False, max_train=max_train)
+        assert (len(dataset.train), len(dataset.held_out)) == (max_train or 30, 60)
+        assert len(np.unique(dataset.read("pixels"), axis=0)) == len(dataset)
+        assert not [name for name in file_names(dataset) if "copy" in name]
+
+
+def stored_and_source(dataset, root):
+    images = torch.from_numpy(dataset.read("image"))
+    return images, [pil_loader(root / name) for name in file_names(dataset)]
+
+
+@pytest.mark.parametrize("on_tensors", [False, True])
+def test_a_config_says_what_a_transform_does(tmp_path, on_tensors):
+    steps = ["to-tensor"] * on_tensors + [
+        {"kind": "resize", "size": 9},
+        {"kind": "center-crop", "size": [8, 7]},
+    ]
+    theirs = [v1.Resize(9), v1.CenterCrop((8, 7))]
+    theirs.insert(0 if on_tensors else 2, v1.ToTensor())
+    root = fill(tmp_path / "images")
+    images, files = stored_and_source(make_dataset(tmp_path, root, transform=steps), root)
+    torch.testing.assert_close(images, torch.stack([v1.Compose(theirs)(file) for file in files]))
+
+
+@pytest.mark.parametrize(
+    ("model", "side"),
+    [
+        ({"timm": "inception_resnet_v2"}, 299),
+        ({"timm": "resnet10t", "resize": 10, "head": []}, 10),
+        ({"timm": "resnet10t", "head": []}, None),
+    ],
+)
+def test_a_timm_model_brings_its_recipe(tmp_path, monkeypatch, model, side):
+    monkeypatch.chdir(tmp_path)
+    root = fill(tmp_path / "images")
+    experiment = {"name": "x", "dataset": {"path": "images"}, "model": model}
+    planned = next(iter(Plan(parse_config({"experiments": [experiment]})).jobs.artifacts.values()))
+    outputs, locations = {"dataset": tmp_path / "d.zip"}, {"path": "images", "downloads": ""}
+    prepare_dataset(Task(planned.parameters, 0, "", {}, outputs, locations=locations))
+    images, files = stored_and_source(Dataset(tmp_path / "d.zip"), root)
+    config = timm.data.resolve_model_data_config(timm.create_model(model["timm"]))
+    config |= {"input_size": (3, side, side), "mean": (0,) * 3, "std": (1,) * 3}
+    theirs = timm.data.create_transform(**config) if side else v1.ToTensor()
+    assert torch.equal(images, torch.stack([theirs(file) for file in files]))
 
 
 def test_unusable_folders_are_explained(tmp_path):

@@ -16,6 +16,7 @@ from relgraph.detectors.conformal import expected_false_alarms
 from relgraph.guarding.images import labelled_sample
 from tests.stages import QUICK, digit_guard, digit_model
 
+
 @pytest.fixture
 def guard():
     return Guard(digit_guard().contents)

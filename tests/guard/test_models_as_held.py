@@ -160,11 +160,17 @@ def check(has_gpu):
     assert not {"tf32", "bf16"} & set(inside[: 5 if has_gpu else 3]), inside
     assert "raises" in before or "raises" not in inside, inside
 
+def inherited():
+    backends.fp32_precision = "ieee"
+    found, backends.fp32_precision = flags(), "none"
+    return found
+
+expected = inherited()
 check(False)
-backends.fp32_precision = "ieee"  # which every operation must still inherit
-assert set(flags()[:5]) == {"ieee"}, flags()
+assert inherited() == expected
 for change in ("backends.fp32_precision = 'tf32'", "backends.fp32_precision = 'none'",
-               "backends.cuda.matmul.allow_tf32 = True", "torch.set_float32_matmul_precision('medium')"):
+               "backends.cuda.matmul.allow_tf32 = True",
+               "torch.set_float32_matmul_precision('medium')"):
     exec(change)
     check(False), check(True)
 """

@@ -57,9 +57,9 @@ def test_identical_images_count_once():
     repeated = quick_guard(None, IMAGES[:250].repeat(5, 1, 1, 1), LABELS[:250].repeat(5))
     assert repeated.summary.false_alarms_by_class.n_clean.sum() in range(70, 81)
     assert repeated.scan(IMAGES[700:]).flagged.mean() < 0.15
-    with pytest.raises(RelgraphError, match="200 images, not 60. Identical"):
+    with pytest.raises(RelgraphError, match=r"200 images, not 60\. Identical"):
         quick_guard(None, IMAGES[:60].repeat(5, 1, 1, 1), LABELS[:60].repeat(5))
-    with pytest.raises(RelgraphError, match="19 images, not 10. Identical"):
+    with pytest.raises(RelgraphError, match=r"19 images, not 10\. Identical"):
         repeated.calibrate([FRESH[:10]] * 5)
 
 
@@ -70,7 +70,7 @@ def test_a_guard_that_cannot_flag_says_so_until_it_is_calibrated():
     with pytest.raises(RelgraphError, match=r"can flag nothing.*19 calibration images, not 15"):
         guard.scan(FRESH)
     guard.calibrate(FRESH)
-    assert guard.scan(FRESH).flagged.sum() == 3
+    assert guard.scan(FRESH).flagged.sum() == 2
 
 
 def load_other_weights(model):

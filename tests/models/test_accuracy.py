@@ -20,7 +20,9 @@ def predicted(n_classes, per_class, accuracy, seed=0):
     ("n_classes", "per_class", "accuracy"), [(10, 200, 0.6), (100, 20, 0.45), (1000, 4, 0.7)]
 )
 def test_a_weak_model_in_the_right_order_passes(n_classes, per_class, accuracy):
-    assert not any(failing_classes(*predicted(n_classes, per_class, accuracy, s)) for s in range(20))
+    assert not any(
+        failing_classes(*predicted(n_classes, per_class, accuracy, s)) for s in range(20)
+    )
 
 
 def test_swapped_classes_are_named_though_they_are_right_now_and_then():

@@ -152,6 +152,17 @@ def test_a_published_model_keeps_its_normalisation(tmp_path):
     torch.testing.assert_close(model(images), network((images - mean) / std)[:, ::100])
 
 
+def test_a_transformers_published_weights_are_kept(tmp_path):
+    name = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"  # which were first published as an .npz
+    make_digit_dataset(tmp_path, max_train=20, max_held_out=30)
+    network = timm.create_model(name)
+    write_tensors(
+        published := tmp_path / "w.safetensors", Format("x", 1), {}, training.state_arrays(network)
+    )
+    model = load_model(make_model(tmp_path, None, published, timm=name, check_accuracy=False))
+    torch.testing.assert_close(model.network.state_dict(), network.state_dict())
+
+
 def test_classes_are_matched_to_outputs():
     settings = ModelSettings(timm="resnet18")
     assert output_indices(settings, ["n01440764", "n02102040"], 1000) == [0, 217]

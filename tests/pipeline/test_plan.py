@@ -144,6 +144,39 @@ print([(a.stage, d) for d, a in plan.jobs.artifacts.items()])
         assert new_stages(before, before := planned()) == expected, module
 
 
+@pytest.mark.parametrize(
+    "factory",
+    [
+        "from mine.layers import WIDTH\ndef build(): ...",
+        "def build():\n    import mine.layers",
+        "import sys\nsys.path.insert(0, 'lib')\nimport other.layers\ndef build(): ...",
+        "import sys, os\ndef build():\n    sys.path.append(os.getcwd() + '/lib')\n"
+        "    print('noise')\n    import other.layers",
+        "import importlib\ndef build():\n    importlib.import_module('mine.' + 'layers')",
+    ],
+)
+def test_an_edit_to_what_a_factory_imports_from_elsewhere(experiment, monkeypatch, factory):
+    for package in (Path("src/mine"), Path("lib/other")):
+        package.mkdir(parents=True)
+        (package / "__init__.py").touch(), (package / "unused.py").touch()
+        (package / "layers.py").write_text("from .sizes import WIDTH")
+        (package / "sizes.py").write_text("WIDTH = 1")
+    monkeypatch.syspath_prepend(Path("src").absolute())  # as an editable install does
+    Path("nets.py").write_text(factory)
+    before = artifacts(experiment)
+    for module, expected in {"unused": {}, "sizes": FROM_MODEL}.items():
+        for file in Path().glob(f"*/*/{module}.py"):
+            file.write_text("WIDTH = 22")
+        assert new_stages(before, artifacts(experiment)) == expected
+
+
+def test_how_an_arrays_guard_reads_files_retrains_nothing(experiment):
+    experiment["dataset"] = {"name": "mnist-5k"}
+    before = artifacts(experiment)
+    experiment["dataset"]["transform"] = [{"kind": "fit", "size": 28}]
+    assert [stage for stage, _ in artifacts(experiment) - before] == ["guards"]
+
+
 def test_imports_run_one_way():
     for file in LIBRARY.rglob("*.py"):
         own = file.relative_to(LIBRARY).parts[0].removesuffix(".py")

@@ -68,7 +68,8 @@ CONFIG = {
 
 
 class Project:
-    def __init__(self, folder):
+    def __init__(self, folder, config_file="config.yaml"):
+        self.config_file = config_file
         self.folder, self.config = Path(folder), copy.deepcopy(CONFIG)
         self.experiment = self.config["experiments"][0]
         self.environment = os.environ.copy()
@@ -80,12 +81,12 @@ class Project:
                 (self.folder / f"{name}.py").write_text(text)
 
     def command(self, *options, comment=""):
-        (self.folder / "config.yaml").write_text(comment + yaml.safe_dump(self.config))
+        (self.folder / self.config_file).write_text(comment + yaml.safe_dump(self.config))
         workflow = [sys.executable, "-m", "snakemake", "--snakefile", str(ROOT / "Snakefile")]
         return [
             *workflow,
             "--configfile",
-            "config.yaml",
+            self.config_file,
             "--set-threads",
             *(f"{rule}=1" for rule in TAGGED),
             *options,

@@ -41,6 +41,8 @@ def test_the_workflow_completes_on_slurm(finished, cluster, tmp_path):
         )
         for record in records.splitlines()
     }
+    for record in records.splitlines():
+        assert " NumTasks=1 " in record, record
     assert {rule for rule, asks in requests if asks} == set(TAGGED)
     assert {rule.split("_fit")[0] for rule, asks in requests if not asks} == {
         "prepare_dataset",

@@ -32,7 +32,9 @@ def refuse_masked_gradients(
         for node in _after_the_last_layer(logits):
             if _name(node) in _ALWAYS_SATURATE | _MAY_SATURATE:
                 node.register_hook(partial(_note_saturation, _name(node), logits.shape, saturated))
-        (gradient,) = torch.autograd.grad(margin(logits, labels).sum(), tracked, allow_unused=True)
+        # With a little of every class, since an attack may turn to any of them.
+        goal = margin(logits, labels).sum() + logits.mean()
+        (gradient,) = torch.autograd.grad(goal, tracked, allow_unused=True)
     if saturated:
         raise InputError(
             f"the model's outputs saturate in a final {saturated[0].lower()}, which weakens "

@@ -144,7 +144,7 @@ def _as_batch(images: Any, shape: tuple[int, ...] | None) -> Tensor:
 
 
 def _as_labels(labels: Any) -> np.ndarray:
-    array = labels.cpu().numpy() if isinstance(labels, Tensor) else np.atleast_1d(labels)
+    array = np.atleast_1d(labels.cpu().numpy() if isinstance(labels, Tensor) else labels)
     if array.dtype.kind not in "buif":
         raise InputError("labels must be the indices of the model's outputs, not names")
     return parse_labels(array, "labels")[0] if len(array) else array

@@ -59,7 +59,9 @@ def _timm_classifier(settings: ModelSettings, n_classes: int, published: Path | 
     elif not settings.downloads_weights and settings.classes is None:
         arguments.setdefault("num_classes", n_classes)
     if published is not None:
-        arguments |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(published)}}
+        # The file is a plain state dict, even of a model that was first published otherwise.
+        overlay = {"file": str(published), "custom_load": False}
+        arguments |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
     network = create_timm_model(str(settings.timm), **arguments)
     own = network.pretrained_cfg
     resize = settings.resize or own["input_size"][1:]
