@@ -1,6 +1,6 @@
 """Files as each release wrote them. Never write them anew: a new format gets a new folder.
 
-They come from one small run on scikit-learn's digits (Alpaydin and Kaynak, CC BY 4.0).
+They come from small runs on scikit-learn's digits (Alpaydin and Kaynak, CC BY 4.0).
 """
 
 from pathlib import Path
@@ -8,19 +8,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image, ImageOps
+from torchvision import transforms
 
 from relgraph import GraphExtractor, Guard, load_model, open_graphs
 from relgraph.attacks.store import open_adversarial_set
 
+V1 = Path(__file__).with_name("v1")
 
-@pytest.mark.parametrize("version", ["v1"])
-def test_released_files_open_and_mean_the_same(version):
-    folder = Path(__file__).with_name(version)
-    model = load_model(folder / "model.safetensors", factory=f"{folder}/nets.py:build")
-    copies, stored = (
-        open_adversarial_set([folder / "attack.zip"]),
-        open_graphs(folder / "graphs.zip"),
-    )
+
+@pytest.fixture
+def model():
+    return load_model(V1 / "model.safetensors", factory=f"{V1}/nets.py:build")
+
+
+@pytest.fixture
+def copies():
+    return open_adversarial_set([V1 / "attack.zip"])
+
+
+def test_a_model_an_adversarial_set_and_graphs_mean_the_same(model, copies):
+    stored = open_graphs(V1 / "graphs.zip")
     for table in (copies, stored.table):
         assert all(len(table.read(name)) == len(copies) > 20 for name in table.columns)
 
@@ -30,7 +38,26 @@ def test_released_files_open_and_mean_the_same(version):
     for name in ("degree", "importance", "outer_edges"):
         assert np.isclose(getattr(graphs, name), getattr(stored, name), 1e-3).mean() > 0.99
 
-    verdicts = Guard.load(folder / "guard.safetensors", model).scan(copies.read("image"))
-    expected = pd.read_csv(folder / "verdicts.csv")
-    assert np.isclose(verdicts.score, expected.score, atol=0.01).mean() > 0.9
-    assert (verdicts.flagged == expected.flagged).mean() > 0.9
+
+@pytest.mark.parametrize(
+    ("version", "resized"),
+    [
+        ("v1", lambda image: ImageOps.fit(image, (8, 8), Image.Resampling.BICUBIC)),
+        ("v2", transforms.Compose([transforms.Resize(9), transforms.CenterCrop(8)])),
+    ],
+)
+def test_a_guard_gives_its_old_verdicts(model, copies, tmp_path, version, resized):
+    folder = V1.with_name(version)
+    guard = Guard.load(folder / "guard.safetensors", model)
+    guard.save(tmp_path / "newest")
+    expected, image = (
+        pd.read_csv(folder / "verdicts.csv"),
+        Image.radial_gradient("L").resize((30, 20)),
+    )
+    image.save(tmp_path / "large.png")
+    for own in (guard, Guard.load(tmp_path / "newest", model)):
+        verdicts = own.scan(copies.read("image"))
+        assert np.isclose(verdicts.score, expected.score, atol=0.01).mean() > 0.9
+        assert (verdicts.flagged != expected.flagged).sum() <= 1
+        found = own.read_image(tmp_path / "large.png")[0]
+        np.testing.assert_array_equal(found, np.asarray(resized(image)) / np.float32(255))

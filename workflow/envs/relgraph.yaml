@@ -2,7 +2,6 @@
 # on to scripts, so a job runs the very relgraph that planned it, wherever this is built.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip

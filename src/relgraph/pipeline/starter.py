@@ -19,7 +19,8 @@ experiments:
       # Class folders (with or without train/ and test/ above them), or an .npz.
       {dataset}
       max_held_out: 2000  # the images that are attacked; more give a better detector
-      # size: 224  # folders: bring every image to this size
+      # How your service turns a file into an input, so that the guard sees the same picture:
+      # transform: [{{kind: resize, size: 256}}, {{kind: center-crop, size: 224}}]
 
     model:
       {model}
