@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
@@ -96,6 +96,21 @@ def test_a_loaders_own_step_that_cannot_be_stored_refuses_files_and_not_tensors(
         guard.read_image(file)
 
 
+class OtherLibrary:
+    def to_dict(self):
+        return {"transform": []}
+
+
+@pytest.mark.parametrize(
+    ("transform", "cause"), [(OtherLibrary(), "OtherLibrary"), (v1.CenterCrop(6), "the shape")]
+)
+def test_a_loader_still_serves_whose_transform_is_of_no_use(photos, transform, cause):
+    dataset = TensorDataset(*(column[:250] for column in digit_model()[1:]))
+    dataset.transform = transform
+    with pytest.raises(RelgraphError, match=f"cannot be judged, since .*{cause}"):
+        quick_guard(images=DataLoader(dataset, 64)).read_image(next(photos.glob("0/*")))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -103,6 +118,7 @@ def test_a_loaders_own_step_that_cannot_be_stored_refuses_files_and_not_tensors(
         ({"transform": SERVED, "std": 0.5}, "keep one"),
         ({"transform": SERVED, "crop": True}, "either"),
         ({"transform": [{"kind": "resize"}]}, "size: this key is required"),
+        ({"transform": {"size": 8, "do_normalize": True}}, "image_mean"),
         ({"background": "whit"}, "background"),
     ],
 )

@@ -1,13 +1,16 @@
 """A model works as its user holds it, and is left as it was."""
 
 import copy
-import os
+import random
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -104,6 +107,15 @@ def test_any_way_to_hold_a_model_gives_the_same_guard_and_changes_nothing(hold, 
     assert all(module.training for module in model.modules())
 
 
+def test_a_cache_of_evaluation_mode_is_not_left_in_a_model_that_trains():
+    model = timm.create_model("levit_128s", distilled=False)
+    GraphExtractor(model)(torch.rand(1, 3, 224, 224))
+    caches = [
+        own.attention_bias_cache for own in model.modules() if hasattr(own, "attention_biases")
+    ]
+    assert caches and not any(caches)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_model_of_short_floats_is_guarded_in_float32(dtype, tmp_path):
     model = copy.deepcopy(MODEL).to(dtype)
@@ -111,6 +123,16 @@ def test_a_model_of_short_floats_is_guarded_in_float32(dtype, tmp_path):
     expected = quick_guard(copy.deepcopy(model).float(), attacks=["deepfool"]).scan(FRESH)
     assert Guard.load(tmp_path / "guard", model).scan(FRESH).equals(expected)
     assert model[0].weight.dtype == dtype
+
+
+def test_threads_never_run_a_switched_model_in_training_mode():
+    model = with_its_own_forward(with_statistics())
+    model[0].register_forward_pre_hook(lambda *_: time.sleep(random.random() / 1000))
+    guard = quick_guard(model)
+    with ThreadPoolExecutor(4) as pool:
+        scores = [verdicts.score[0] for verdicts in pool.map(guard.scan, FRESH)]
+    np.testing.assert_allclose(scores, plain_scores(), atol=2e-3)
+    assert model[0].training and not model[0].num_batches_tracked
 
 
 def test_a_forward_under_autocast_as_accelerate_leaves_it():
@@ -190,5 +212,5 @@ from relgraph import Guard
 guard = Guard.load("guard", torch.load("model.pt", weights_only=False))
 print(len(guard.scan(torch.rand(3, 1, 8, 8))))
 """
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=os.environ)
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
     assert printed == b"3\n"

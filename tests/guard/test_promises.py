@@ -33,6 +33,8 @@ def unzipped(batch):
         DataLoader(TensorDataset(FRESH), 16, collate_fn=list),
         DataLoader(PAIRS, None),
         DataLoader(PAIRS, 16, drop_last=True),
+        DataLoader(FRESH[:, None], 16, collate_fn=list),
+        DataLoader(FRESH[:, None], 2, collate_fn=list),
         PAIRS,
         [list(FRESH[:30]), list(FRESH[30:].numpy())],
     ],
@@ -40,6 +42,12 @@ def unzipped(batch):
 def test_every_image_of_a_container_gets_its_verdict(container):
     expected = digit_guard().scan(FRESH).score
     np.testing.assert_allclose(digit_guard().scan(container).score, expected, atol=2e-3)
+
+
+def test_a_buffer_that_is_filled_again_for_each_image():
+    buffer = torch.empty(1, 8, 8)
+    found = digit_guard().scan(buffer.copy_(image) for image in FRESH)
+    assert found.equals(digit_guard().scan(FRESH))
 
 
 def test_a_loader_that_drops_images_is_refused():

@@ -31,6 +31,8 @@ def test_the_workflow_completes_on_slurm(finished, cluster, tmp_path):
         prefix=[*cluster, "timeout", "-k", "10", "500"],
     )
     assert project.tables() == finished.tables()
+    (home,) = tmp_path.glob("results/by-config/*")
+    assert [record.name for record in home.glob(".uses-*")] == [".uses-run.json"]
     records = subprocess.check_output(
         [*cluster, "scontrol", "show", "jobs", "--oneliner"], text=True
     )

@@ -3,7 +3,7 @@ from relgraph.pipeline.plan import plan_or_exit
 from relgraph.pipeline.running import FOR_JOBS
 from relgraph.pipeline.studies import STUDIES
 
-plan = plan_or_exit(config, workflow.configfiles)
+plan = plan_or_exit(config, workflow.overwrite_configfiles or workflow.configfiles)
 # In the config, not in params: where a user's files lie must not change a job's cache key.
 config[FOR_JOBS] = plan.for_jobs
 

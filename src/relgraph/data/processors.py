@@ -19,11 +19,8 @@ _PROBE_SIZES = ((93, 140), (301, 250))
 
 def from_processor(processor: Any) -> Translation:
     """It is run, to check that its class does no more than its settings say."""
-    processor = getattr(processor, "image_processor", processor)
     name = type(processor).__name__
     on_tensors = getattr(processor, "backend", None) == "torchvision" or name.endswith("Fast")
-    if not callable(processor):
-        return from_settings(processor.to_dict())
     translation = _translate(processor.to_dict(), name, on_tensors)
     for size in _PROBE_SIZES:
         image: Any = Image.fromarray(

@@ -1,11 +1,13 @@
 """A user's torchvision or timm pipeline, turned into steps that can be stored."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from pydantic import ValidationError
 
 from relgraph.data.steps import CenterCrop, Grayscale, Pad, Resize, Step, ToTensor
 from relgraph.errors import InputError
@@ -19,11 +21,10 @@ _WITHOUT_EFFECT = {"Identity", "ToPureTensor"}
 
 class UnstorableStepError(InputError):
     def __init__(self, step: str) -> None:
-        self.cause = f"the transform's step {step} cannot be stored"
         super().__init__(
-            f"{self.cause}. A guard keeps resizing, centre crops, padding, grayscale, conversion "
-            "to tensors and a final Normalize. Leave random steps out, and move any others into "
-            "the model"
+            f"the transform's step {step} cannot be stored. A guard keeps resizing, centre crops, "
+            "padding, grayscale, conversion to tensors and a final Normalize. Leave random steps "
+            "out, and move any others into the model"
         )
 
 
@@ -113,7 +114,9 @@ def _add(translation: Translation, part: Any) -> bool:
     elif name == "RGB":
         return not any(isinstance(step, Grayscale) for step in steps)
     elif name not in _WITHOUT_EFFECT:
-        step = _geometric_step(name, part)
+        step = None
+        with suppress(ValidationError):  # an argument of a kind that no step takes
+            step = _geometric_step(name, part)
         if step is None or (translation.normalises and not _can_precede_normalising(step, steps)):
             return False
         steps.append(step)

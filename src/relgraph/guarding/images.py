@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from relgraph.data.arrays import parse_labels
 from relgraph.data.duplicates import Seen, image_digests
@@ -61,10 +61,8 @@ def labelled_sample(
             batch = _as_batch(part[rows[0] : rows[-1] + 1], shape).detach().cpu()
             if kept and (batch.dtype == torch.uint8) != (kept[0][1].dtype == torch.uint8):
                 raise InputError("the images must be all uint8, or all floats")
-            batch, draws = (
-                batch if batch.dtype == torch.uint8 else batch.float(),
-                rng.random(len(rows)),
-            )
+            batch = batch if batch.dtype == torch.uint8 else batch.float()
+            draws = rng.random(len(rows))
             new = np.flatnonzero(seen.are_new(image_digests(batch.numpy())))
             kept += [(draws[row], batch[row].clone(), classes[rows[row]]) for row in new]
             if len(kept) > 1.25 * limit:
@@ -80,8 +78,12 @@ def _parts(given: Any) -> Iterator[tuple[Any, Any]]:
     if hasattr(given, "shape") or isinstance(given, str | bytes | dict) or not _is_iterable(given):
         yield given, None
     else:
+        has_fields = isinstance(given, DataLoader) and given.collate_fn is default_collate
         for item in given:
-            yield from _unpacked(item)
+            if has_fields and isinstance(item, list | tuple) and len(item) > 1:
+                yield item[0], item[1]
+            else:
+                yield from _unpacked(item)
 
 
 def _slices(part: Any, size: int) -> Iterable[Any]:
@@ -109,7 +111,8 @@ def _starts_with_images(first: Any, second: Any) -> bool:
     """Whether `second` only says something about `first`."""
     if isinstance(first, list | tuple):
         return bool(first) and all(map(_is_image, first)) and not _holds_images(second)
-    return getattr(first, "ndim", 0) == 4 or (_is_image(first) and not _is_image(second))
+    n_axes = getattr(first, "ndim", 0)
+    return n_axes in (3, 4) and getattr(second, "ndim", 0) != n_axes
 
 
 def _is_image(given: Any) -> bool:

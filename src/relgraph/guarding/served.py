@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
@@ -11,7 +12,7 @@ from relgraph.config import parse_settings
 from relgraph.data import processors
 from relgraph.data.recipe import FileSettings
 from relgraph.data.steps import Fit, Grayscale, final_size
-from relgraph.data.transforms import Translation, UnstorableStepError, from_timm, from_torchvision
+from relgraph.data.transforms import Translation, from_timm, from_torchvision
 from relgraph.errors import InputError
 from relgraph.guarding.tensor_form import TensorForm
 
@@ -22,20 +23,17 @@ class Served:
     """How the user's model gets its inputs, as far as they have said."""
 
     def __init__(self, transform: Any, images: Any) -> None:
-        self._translation: Translation | None = None
+        self._translation = None if transform is None else _translate(transform)
+        self._is_given = transform is not None
         self._refusal: str | None = None
-        if transform is not None:
-            self._translation = _translate(transform)
-        elif found := _own_transforms(images):
-            # The loader's tensors serve all the same, so only files are refused.
+        if not self._is_given and (found := _own_transforms(images)):
             try:
                 first, *others = map(_translate, found)
-                if all(repr(other) == repr(first) for other in others):
-                    self._translation = first
-                else:
-                    self._refusal = "the loader's datasets have different transforms"
-            except UnstorableStepError as error:
-                self._refusal = error.cause
+                if any(repr(other) != repr(first) for other in others):
+                    raise InputError("its datasets have different ones")
+                self._translation = first
+            except InputError as error:
+                self._give_up(error)
 
     def normalisation(self, mean: Any, std: Any) -> dict[str, Any]:
         """The `mean` and `std` to apply before the model, from those that were given beside."""
@@ -52,17 +50,27 @@ class Served:
         """The sample shows whether the user's tensors are from before a Normalize, or after it."""
         shape = tuple(sample.shape[1:])
         if self._translation is not None and crop is None:
-            self._check_shape(self._translation.steps, shape)
-            files = files.model_copy(update={"transform": self._translation.steps})
-        recipe = files.recipe(shape, None if crop is None else [Fit(size=shape[1:], crop=crop)])
-        form = TensorForm(
-            recipe.model_copy(update={"refusal": self._refusal if crop is None else None})
-        )
+            try:
+                self._check_shape(self._translation.steps, shape)
+                files = files.model_copy(update={"transform": self._translation.steps})
+            except InputError as error:
+                if self._is_given:
+                    raise
+                self._give_up(error)
+        if crop is None:
+            form = TensorForm(files.recipe(shape).model_copy(update={"refusal": self._refusal}))
+        else:
+            form = TensorForm(files.recipe(shape, [Fit(size=shape[1:], crop=crop)]))
         if not sample.is_floating_point() or sample.isnan().any() or form.holds(sample):
             return form
         if self._refusal is not None:
             raise InputError(f"the loader's images lie outside [0, 1], and {self._refusal}")
         return TensorForm(form.recipe, **self._normalisation or {})
+
+    def _give_up(self, error: InputError) -> None:
+        """A loader's tensors serve without its transform, so only files are refused."""
+        self._translation = None
+        self._refusal = f"the loader's own transform is of no use: {error}"
 
     @property
     def _normalisation(self) -> dict[str, Any] | None:
@@ -83,15 +91,20 @@ class Served:
 
 
 def _translate(transform: Any) -> Translation:
-    if isinstance(transform, Mapping):
-        if "input_size" in transform:
-            return from_timm(transform)
-        if _PROCESSOR_KEYS & transform.keys() and "kind" not in transform:
-            return processors.from_settings(transform)
-    if hasattr(transform, "to_dict") and hasattr(transform, "input_size"):
-        return from_timm(transform.to_dict())
-    if hasattr(transform, "to_dict"):
-        return processors.from_processor(transform)
+    transform = getattr(transform, "image_processor", transform)
+    settings = transform.to_dict() if hasattr(transform, "to_dict") else transform
+    if isinstance(settings, Mapping) and "kind" not in settings:
+        try:
+            if "input_size" in settings:
+                return from_timm(settings)
+            if _PROCESSOR_KEYS & settings.keys() and callable(transform):
+                return processors.from_processor(transform)
+            if _PROCESSOR_KEYS & settings.keys():
+                return processors.from_settings(settings)
+        except (KeyError, TypeError, ValidationError) as error:
+            raise InputError(
+                f"the transform's settings are incomplete or wrong: {error}"
+            ) from error
     parts = transform if isinstance(transform, list | tuple) else [transform]
     if all(isinstance(part, str | Mapping) for part in parts):
         return Translation(list(parse_settings(FileSettings, {"transform": parts}).transform or []))

@@ -33,13 +33,13 @@ class TensorForm:
         return bool(-self._overshoot <= floats.min() and floats.max() <= 1 + self._overshoot)
 
     def to_unit(self, batch: Tensor) -> Tensor:
-        """Float32 on the scale [0, 1], on the CPU."""
-        images = batch.detach().cpu().float().contiguous()
+        """Float32 on the scale [0, 1], on the CPU. A copy, since a caller may reuse a buffer."""
+        images = batch.detach().to("cpu", torch.float32, copy=True).contiguous()
         if batch.dtype == torch.uint8:
             white = min(self.recipe.white or 255, 255)
             if white < 255 and (images > white).any():
                 raise InputError(f"the images are brighter than the guard's `white`, {white:g}")
-            return images / white
+            return images.div_(white)
         if self.is_normalised:
             images = images * self._per_channel(self.std) + self._per_channel(self.mean)
             if not self._overshoot:
@@ -47,7 +47,7 @@ class TensorForm:
                 images = torch.where((images - inside).abs() <= _ROUNDING, inside, images)
         if len(images) and not self.holds(images):
             check_unit_range(images, "the images" + ", once denormalised," * self.is_normalised)
-        return images.clone() if images.is_inference() else images
+        return images
 
     def from_unit(self, image: np.ndarray) -> np.ndarray:
         if not self.is_normalised:

@@ -41,7 +41,6 @@ class _Task(str):
 
 class Plan:
     def __init__(self, config: Config, config_files: Sequence[Path] = ()) -> None:
-        """The first of the `config_files` is the user's own."""
         self.config, self.home = config, _home(config, config_files)
         self.jobs = Jobs(Fingerprints(_FINGERPRINTS))
         self.runs = [
@@ -182,10 +181,11 @@ class Plan:
 
 
 def _home(config: Config, files: Sequence[Path]) -> Path:
-    """The config's own folder of results. An edit keeps it, but for names and seeds."""
-    first = Path(os.path.relpath(files[0])) if files else Path("config")
+    """The config's own folder of results. An edit to an experiment's settings keeps it."""
+    paths = [Path(os.path.relpath(file)) for file in files] or [Path("config")]
     names = sorted(experiment.name for experiment in config.experiments)
-    return BY_CONFIG / f"{first.stem}-{digest([first, names, config.seed, config.repeats])[:6]}"
+    identity = [paths, names, config.seed, config.repeats, config.dataset_paths]
+    return BY_CONFIG / f"{paths[0].stem}-{digest(identity)[:6]}"
 
 
 def plan_or_exit(given: Mapping[str, Any], files: Iterable[str | Path] = ()) -> Plan:

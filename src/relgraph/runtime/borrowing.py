@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from relgraph.runtime.overrides import overridden
+from relgraph.runtime.overrides import LOCK, is_overridden, overridden
 
 
 def for_evaluation(model: nn.Module) -> nn.Module:
     """The model in evaluation mode and uncompiled, sharing its weights."""
-    if isinstance(model, _Switched) or all(map(_is_ready, model.modules())):
-        return model
-    return _stand_in(model, None)
+    with LOCK:
+        is_ready = isinstance(model, _Switched) or all(map(_is_ready, model.modules()))
+    return model if is_ready else _stand_in(model, None)
 
 
 def in_float32(model: nn.Module) -> nn.Module:
@@ -37,7 +37,7 @@ def _is_ready(module: nn.Module) -> bool:
     is_compiled = module._compiled_call_impl is not None or hasattr(
         vars(module).get("forward"), "_torchdynamo_orig_callable"
     )
-    return not (module.training or is_compiled) and unwrapped(module) is module
+    return not (_trains(module) or is_compiled) and unwrapped(module) is module
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -70,6 +70,8 @@ def _twin(module: nn.Module, convert: Callable[[Any], Any] | None) -> nn.Module:
     twin = object.__new__(type(module))  # not copy.copy, which parametrised modules refuse
     state = vars(twin)
     state |= vars(module)
+    # Some modules, such as LeViT's, fill a cache in evaluation mode.
+    state |= {k: dict(v) for k, v in state.items() if type(v) is dict and not k.startswith("_")}
     if convert is not None:
         for holder in ("_parameters", "_buffers"):
             state[holder] = {name: convert(value) for name, value in state[holder].items()}
@@ -111,22 +113,26 @@ class _Switched(nn.Module):
     def forward(self, images: Tensor) -> Any:
         model = vars(self)["_model"]
         with ExitStack() as stack:
-            stack.enter_context(overridden(id(model), partial(_evaluating, model)))
+            with LOCK:
+                for module in filter(_trains, model.modules()):
+                    stack.enter_context(overridden(id(module), partial(_evaluating, module)))
             if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled
                 stack.enter_context(overridden("eager", _eager))
             return model(images.to(dtype_of(model)))
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training]
-    for module in training:
-        module.training = False
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    module.training = False
     try:
         yield
     finally:
-        for module in training:
-            module.training = True
+        module.training = True
+
+
+def _trains(module: nn.Module) -> bool:
+    """As its user left it: another thread may have switched it for a moment."""
+    return module.training or is_overridden(id(module))
 
 
 def _eager() -> Any:

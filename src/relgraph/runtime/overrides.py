@@ -12,14 +12,15 @@ class _Override:
     users: int = 0
 
 
-_LOCK = threading.RLock()
+LOCK = threading.RLock()
+"""While it is held, no override begins or ends."""
 _ACTIVE: dict[Hashable, _Override] = {}
 
 
 @contextmanager
 def overridden(key: Hashable, change: Callable[[], AbstractContextManager]) -> Iterator[None]:
     """The first thread to come with this key enters `change`, and the last one to go leaves it."""
-    with _LOCK:
+    with LOCK:
         if key not in _ACTIVE:
             override = _Override()
             override.undo.enter_context(change())
@@ -28,7 +29,11 @@ def overridden(key: Hashable, change: Callable[[], AbstractContextManager]) -> I
     try:
         yield
     finally:
-        with _LOCK:
+        with LOCK:
             _ACTIVE[key].users -= 1
             if not _ACTIVE[key].users:
                 _ACTIVE.pop(key).undo.close()
+
+
+def is_overridden(key: Hashable) -> bool:
+    return key in _ACTIVE
