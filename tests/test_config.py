@@ -111,3 +111,26 @@ def test_a_file_that_yaml_would_misread_is_refused(tmp_path, content, message):
 def test_a_file_from_notepad(tmp_path):
     (tmp_path / "config.yaml").write_bytes(b"\xef\xbb\xbfseed: 10\r\ndevice: cpu \r\n")
     assert read_config(tmp_path / "config.yaml") == {"seed": 10, "device": "cpu"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"transform": [{"kind": "center_crop", "size": 3}]}, "Did you mean 'center-crop'"),
+        ({"transform": [{"Resize": 32}]}, "Write each as {kind: resize"),
+        ({"transform": [{"kind": "resize", "size": 0}]}, "size: expected a side from 1 to 8192"),
+        ({"transform": [{"kind": "center-crop", "size": 10**6}]}, "8192"),
+        ({"transform": [{"kind": "pad", "padding": [1, 2, 3]}]}, "one, two or four"),
+        ({"transform": ["to-tensor", {"kind": "fit", "size": 8}]}, "before `to-tensor`"),
+        (
+            {"transform": ["to-tensor", {"kind": "resize", "size": 8, "interpolation": "bicubic"}]},
+            "where attacks work",
+        ),
+        ({"background": True}, "a colour's name"),
+        ({"background": [1, 2]}, "a colour's name"),
+    ],
+)
+def test_a_wrong_recipe_is_explained(keys, message):
+    experiment = {"name": "x", "model": "mlp", "dataset": {"name": "mnist-5k", **keys}}
+    with pytest.raises(InputError, match=message):
+        parse_config({"experiments": [experiment]})

@@ -54,7 +54,7 @@ def as_list(given: Any) -> Any:
     return given if given is None or isinstance(given, list | tuple) else [given]
 
 
-def _square(given: Any) -> Any:
+def as_square(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else (given, given)
 
 
@@ -64,5 +64,5 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator
 Share = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_parse_number)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_refuse_booleans)]
 Index = Annotated[int, Field(ge=0), BeforeValidator(_refuse_booleans)]
-Size = Annotated[tuple[Count, Count], BeforeValidator(_square)]
+Size = Annotated[tuple[Count, Count], BeforeValidator(as_square)]
 ExistingPath = Annotated[Path, AfterValidator(_must_exist)]

@@ -51,7 +51,11 @@ def planar(path, pixels, **options):
         ("dark.pgm", lambda path: netpbm(path, GRAY, 1023), GRAY / 1023),
         ("4.pgm", lambda path: netpbm(path, GRAY >> 4, 15), (GRAY >> 4) / 15),
         ("float.tif", lambda path: tifffile.imwrite(path, GRAY / np.float32(255)), GRAY / 255),
-        ("doubles.tif", lambda path: tifffile.imwrite(path, COLOUR / 255), COLOUR / 255),
+        (
+            "doubles.tif",
+            lambda path: tifffile.imwrite(path, COLOUR / 255, photometric="rgb"),
+            COLOUR / 255,
+        ),
         ("big-endian.tif", lambda path: tifffile.imwrite(path, FULL, byteorder=">"), COLOUR / 255),
         (
             "inverted.tif",
@@ -77,7 +81,10 @@ def test_twelve_bits_in_sixteen_are_never_nearly_black(tmp_path, suffix):
 
 def test_a_guard_for_twelve_bits_takes_other_depths(tmp_path):
     netpbm(tmp_path / "12.ppm", DEEP, 4095), opencv(tmp_path / "16.png", FULL)
-    opencv(tmp_path / "8.png", COLOUR), tifffile.imwrite(tmp_path / "float.tif", DEEP / 4095)
+    (
+        opencv(tmp_path / "8.png", COLOUR),
+        tifffile.imwrite(tmp_path / "float.tif", DEEP / 4095, photometric="rgb"),
+    )
     for name, expected in {
         "12.ppm": DEEP / 4095,
         "8.png": COLOUR / 255,

@@ -144,7 +144,7 @@ def test_a_config_says_what_a_transform_does(tmp_path, on_tensors):
 )
 def test_a_timm_model_brings_its_recipe(tmp_path, monkeypatch, model, side):
     monkeypatch.chdir(tmp_path)
-    root = fill(tmp_path / "images")
+    root = fill(tmp_path / "images", pixels=COLOUR if "head" in model else COLOUR[..., 0])
     experiment = {"name": "x", "dataset": {"path": "images"}, "model": model}
     planned = next(iter(Plan(parse_config({"experiments": [experiment]})).jobs.artifacts.values()))
     outputs, locations = {"dataset": tmp_path / "d.zip"}, {"path": "images", "downloads": ""}

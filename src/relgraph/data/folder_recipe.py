@@ -23,6 +23,7 @@ class TimmModel:
     """The model that the images are for, whose published recipe is the default."""
 
     name: str
+    channels: int
     resize: list[int] | None
     trains: bool
 
@@ -46,7 +47,9 @@ def choose_recipe(
     steps = settings.transform if timm is None else _timm_steps(timm, sizes)
     settings = settings.model_copy(update={"white": None if has_floats and white == 1 else white})
     if timm is not None and not timm.trains:  # it has only ever seen files as timm opens them
-        settings = settings.model_copy(update={"transform": steps})
+        settings = settings.model_copy(
+            update={"transform": steps, "channels": settings.channels or timm.channels}
+        )
     channels = settings.channels or (1 if all(own.is_gray for own in traits) else 3)
     if steps is None:
         size = settings.size or common_size(sizes)

@@ -37,7 +37,8 @@ def prepare_dataset(task: Task) -> None:
             kept.append(block[is_new])
         train, held_out = (own[np.isin(own, np.concatenate(kept))] for own in (train, held_out))
         n_repeats = len(listing.labels) - len(distinct) + seen.n_repeats
-        print(f"{n_repeats} images are left out, since each is identical to another")
+        if n_repeats:
+            print(f"{n_repeats} images are left out, since each is identical to another")
         shard.append_beside({"part": _parts(listing, train, held_out, n_repeats, rng)})
         shard.fields |= {
             "classes": listing.classes,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from PIL import Image, ImageColor
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from relgraph.data.levels import check_range, full_scale, to_unit_range
 from relgraph.data.rasters import PlainRaster, Samples, is_turned, open_raster, turned
@@ -24,13 +24,18 @@ _REMEDY = (
 def _as_colour(given: Any) -> Any:
     if isinstance(given, str):
         return given if given == "none" else ImageColor.getcolor(given, "RGB")
+    given = given.tolist() if hasattr(given, "tolist") else given
     levels = list(given) if isinstance(given, list | tuple) else [given] * 3
-    are_shares = all(isinstance(level, float) and level <= 1 for level in levels)
-    return [round(255 * level) for level in levels] if are_shares else levels
+    if all(isinstance(level, float) and 0 <= level <= 1 for level in levels):
+        levels = [round(255 * level) for level in levels]
+    if len(levels) != 3 or not all(type(level) is int and 0 <= level <= 255 for level in levels):
+        raise ValueError(
+            f"expected a colour's name, a level from 0 to 255, or three, not {given!r}"
+        )
+    return levels
 
 
-_Level = Annotated[int, Field(ge=0, le=255)]
-Background = Annotated[tuple[_Level, _Level, _Level] | Literal["none"], BeforeValidator(_as_colour)]
+Background = Annotated[tuple[int, int, int] | Literal["none"], BeforeValidator(_as_colour)]
 
 
 class Recipe(Settings):
@@ -50,15 +55,7 @@ class Recipe(Settings):
         """Float32 CHW on the scale [0, 1]."""
         pixels = self.decode(path)
         if pixels.shape != self.shape:
-            found, wanted = ("×".join(map(str, own)) for own in (pixels.shape, self.shape))
-            if self.steps is None:
-                raise InputError(
-                    f"{path} has the shape {found} and the model takes {wanted}, but the guard "
-                    f"does not know how images are resampled for it. {_REMEDY}"
-                )
-            raise InputError(
-                f"{path} has the shape {found} after the transform, and the model takes {wanted}"
-            )
+            raise InputError(f"{path} {self._mismatch(pixels.shape)}")
         return pixels
 
     def decode(self, path: Path) -> np.ndarray:
@@ -66,6 +63,8 @@ class Recipe(Settings):
         with open_raster(path) as raster:
             if self.refusal is not None:
                 raise InputError(f"cannot be judged, since {self.refusal}. {_REMEDY}")
+            if self.steps is None and sorted(raster.size) != sorted(self.shape[1:]):
+                raise InputError(self._mismatch((self.shape[0], *raster.size)))
             steps = self.steps or []
             if isinstance(raster, PlainRaster) and (self.white or 255) >= 255:
                 parts = [self._opaque_image(raster.image)]
@@ -83,6 +82,15 @@ class Recipe(Settings):
                 parts = [step(part) for part in parts]
             pixels = np.concatenate([_as_unit_array(part) for part in parts])
         return pixels if overshoots(steps) else pixels.clip(0, 1)
+
+    def _mismatch(self, shape: tuple[int, ...]) -> str:
+        found, wanted = ("×".join(map(str, own)) for own in (shape, self.shape))
+        if self.steps is not None:
+            return f"has the shape {found} after the transform, and the model takes {wanted}"
+        return (
+            f"has the shape {found} and the model takes {wanted}, but the guard does not know how "
+            f"images are resampled for it. {_REMEDY}"
+        )
 
     @property
     def _becomes_gray(self) -> bool:

@@ -9,17 +9,36 @@ from importlib import import_module
 from typing import Annotated, Any, Literal, Self
 
 from PIL import Image, ImageOps
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from relgraph.data.rasters import MAX_PIXELS
-from relgraph.errors import InputError
-from relgraph.settings import Count, Index, Settings, Size, as_list
+from relgraph.errors import InputError, unknown
+from relgraph.settings import Count, Index, Settings, as_list, as_square
 
 MAX_STEPS = 32
+MAX_SIDE = 8192
+Side = Annotated[Count, Field(le=MAX_SIDE)]
+Box = Annotated[tuple[Side, Side], BeforeValidator(as_square)]
 Interpolation = Literal[
     "nearest", "nearest-exact", "bilinear", "bicubic", "lanczos", "box", "hamming"
 ]
 Fill = Annotated[list[float], BeforeValidator(as_list), Field(min_length=1, max_length=4)]
+
+
+def _one_message(given: Any, validate: Any) -> Any:
+    try:
+        return validate(given)
+    except ValidationError:
+        raise ValueError(
+            f"expected a side from 1 to {MAX_SIDE}, or [height, width], not {given!r:.60}"
+        ) from None
 
 
 class Step(Settings, ABC):
@@ -36,7 +55,7 @@ class Fit(Step):
     """Bicubic, to exactly this size: by scaling and cropping the centre, or else by stretching."""
 
     kind: Literal["fit"] = "fit"
-    size: Size
+    size: Box
     crop: bool = True
 
     def __call__(self, image: Any) -> Any:
@@ -53,7 +72,7 @@ class Fit(Step):
 
 class Resize(Step):
     kind: Literal["resize"] = "resize"
-    size: Count | tuple[Count, Count]
+    size: Annotated[Side | tuple[Side, Side], WrapValidator(_one_message)]
     """The shorter side, or [height, width]."""
     max_size: Count | None = None
     """The most that the longer side may become."""
@@ -102,7 +121,7 @@ class CenterCrop(Step):
     """A smaller image is padded first."""
 
     kind: Literal["center-crop"] = "center-crop"
-    size: Size
+    size: Box
     fill: Fill = [0]  # noqa: RUF012
     rounding: Literal["even", "down"] = "even"
     """Of an offset of half a pixel: torchvision's way, or Hugging Face's."""
@@ -124,10 +143,16 @@ class CenterCrop(Step):
 
 class Pad(Step):
     kind: Literal["pad"] = "pad"
-    padding: Annotated[list[Index], BeforeValidator(as_list), Field(min_length=1, max_length=4)]
+    padding: Annotated[list[Annotated[Index, Field(le=MAX_SIDE)]], BeforeValidator(as_list)]
     """All sides; or [left and right, top and bottom]; or [left, top, right, bottom]."""
     fill: Fill = [0]  # noqa: RUF012
     mode: Literal["constant", "edge", "reflect", "symmetric"] = "constant"
+
+    @model_validator(mode="after")
+    def _names_the_sides(self) -> Self:
+        if len(self.padding) not in (1, 2, 4):
+            raise ValueError("`padding` has one, two or four numbers")
+        return self
 
     def __call__(self, image: Any) -> Any:
         is_pil = isinstance(image, Image.Image)
@@ -158,14 +183,22 @@ class ToTensor(Step):
         return tensor if is_scaled or self.dtype == "uint8" else tensor / 255
 
 
-def _kind_alone(given: Any) -> Any:
-    return {"kind": given} if isinstance(given, str) else given
+def _with_a_known_kind(given: Any) -> Any:
+    given = {"kind": given} if isinstance(given, str) else given
+    kinds = [step.model_fields["kind"].default for step in Step.__subclasses__()]
+    if isinstance(given, dict) and given.get("kind") not in kinds:
+        named = given.get("kind", next(iter(given), ""))
+        raise ValueError(
+            f"{unknown('kind of step', named, kinds)}. Write each as {{kind: resize, size: 256}}, "
+            "and give normalisation as the model's `mean` and `std`"
+        )
+    return given
 
 
 AnyStep = Annotated[
     Fit | Resize | CenterCrop | Pad | Grayscale | ToTensor,
     Field(discriminator="kind"),
-    BeforeValidator(_kind_alone),
+    BeforeValidator(_with_a_known_kind),
 ]
 
 

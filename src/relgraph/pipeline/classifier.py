@@ -75,7 +75,13 @@ class ClassifierPlan:
             or not settings.crop
         ):
             return None
-        return {"name": model.timm, "resize": model.resize, "trains": model.trains}
+        channels = model.args.get("in_chans", 3)
+        return {
+            "name": model.timm,
+            "channels": channels,
+            "resize": model.resize,
+            "trains": model.trains,
+        }
 
     def _plan_model(self) -> None:
         settings, inputs = self.experiment.model, self._pick("dataset")

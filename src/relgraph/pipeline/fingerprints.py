@@ -35,7 +35,7 @@ class Fingerprints:
         with contextlib.suppress(OSError, ValueError):
             self._known = json.loads(memory.read_text())
         self._closure, self._imported = cache(self._imported_from), cache(self._imported_files)
-        self._of_source = cache(self.of_file)
+        self._codes: dict[tuple[str, str], str] = {}
 
     def save(self) -> None:
         if self._changed:
@@ -54,12 +54,18 @@ class Fingerprints:
 
         `arguments` are those that it is called with, if it is a factory.
         """
+        key = reference, digest(arguments)
+        if key not in self._codes:
+            self._codes[key] = self._of_code(reference, arguments)
+        return self._codes[key]
+
+    def _of_code(self, reference: str, arguments: dict[str, Any] | None) -> str:
         start = plugins.source_file(reference)
         files = self._closure(start)
         users = sorted(f for f in files if imports.is_own(f) and not f.is_relative_to(LIBRARY))
         if any(self._parsed(file)["is_dynamic"] for file in users):
             files = files.union(*map(self._closure, self._loaded(reference, arguments, users)))
-        return digest(sorted({(file.name, self._of_source(file)) for file in files}))
+        return digest(sorted({(file.name, self.of_file(file)) for file in files}))
 
     def _imported_from(self, start: Path) -> set[Path]:
         found, queue = {start}, [start]
