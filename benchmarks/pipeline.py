@@ -59,6 +59,8 @@ def _measure_stages(folder: Path, n_images: int) -> dict[str, np.ndarray]:
     project, (pixels, labels) = Project(folder), mnist_data()
     rows = np.random.default_rng(0).integers(len(labels), size=n_images)
     images = pixels[rows].reshape(-1, 28, 28).astype(np.uint8)
+    # Identical images count once, so each has its number in the faintest bits of its top row.
+    images[:, 0] = (np.arange(n_images)[:, None] >> np.arange(28)) & 1
     np.savez(folder / "mnist.npz", x=images, y=labels[rows])
     project.config["shard_size"] = 1000
     project.experiment |= {
