@@ -58,6 +58,11 @@ def load_class(method: str, built_in: Mapping[str, str], base: type[T]) -> type[
     return found
 
 
+def import_root(file: Path) -> Path:
+    """The folder above the file's outermost package, or else its own."""
+    return next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+
+
 def _split(reference: str) -> tuple[str, str]:
     location, _, attribute = reference.rpartition(":")
     if not location or not attribute.isidentifier():
@@ -73,7 +78,7 @@ def _make_importable(folder: Path) -> None:
 def _import_file(path: Path) -> ModuleType:
     _make_importable(path.parent)  # the file may import its neighbours
     if (path.parent / "__init__.py").exists():  # and, in a package, do so relatively
-        root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+        root = import_root(path)
         _make_importable(root)
         return import_module(".".join(path.relative_to(root).with_suffix("").parts))
     _make_importable(Path.cwd())

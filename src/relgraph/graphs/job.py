@@ -36,7 +36,7 @@ def extract_graph_shard(task: Task) -> None:
             with timed("importance" if index else "start", len(batch)):
                 columns = stored_columns(graphs) if is_whole else degree_columns(graphs)
             if index == 1:
-                positions = per_image_layers(model, images.shape[1:])
+                positions = extractor.per_image_layers(images.shape[1:])
                 with timed("forward", len(batch)):
                     record_activations(model, torch.from_numpy(images), positions)
             graph_shard.append(columns | {n: batch.read(n) for n in ("source_id", "label", "part")})

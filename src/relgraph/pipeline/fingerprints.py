@@ -68,9 +68,9 @@ class Fingerprints:
         return digest(sorted({(file.name, self.of_file(file)) for file in files}))
 
     def _imported_from(self, start: Path) -> set[Path]:
-        found, queue = {start}, [start]
+        found, queue, root = {start}, [start], plugins.import_root(start)
         while queue:
-            for file in self._imported(queue.pop(), imports.import_root(start)):
+            for file in self._imported(queue.pop(), root):
                 # The library's front page names every stage.
                 if file not in found and file != LIBRARY / "__init__.py":
                     found.add(file)

@@ -38,10 +38,6 @@ def parse_imports(path: Path) -> dict[str, Any]:
     return {"names": names, "is_dynamic": is_dynamic or (0, "sys.path") in names}
 
 
-def import_root(file: Path) -> Path:
-    return next(folder for folder in file.parents if not (folder / "__init__.py").exists())
-
-
 def files_of(name: str, folders: Iterable[Path]) -> Iterator[Path]:
     """The modules along a dotted name, below any of the folders."""
     for folder in folders:
