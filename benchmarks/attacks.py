@@ -10,6 +10,7 @@ from relgraph import Attack
 from relgraph.attacks.carlini_wagner import CarliniWagner
 from relgraph.attacks.checked import judge
 from relgraph.attacks.deepfool import DeepFool
+from relgraph.attacks.threat import Norm, Threat
 
 _LEAST_IMAGES = 8
 
@@ -35,8 +36,8 @@ def _compare(model: nn.Module, size: int, ours: Attack, theirs: torchattacks.att
         once(lambda run=run: made.append(torch.cat([run(*b).detach().cpu() for b in batches])))
         for run in (lambda *batch: ours.perturb(model, *batch), theirs)
     ]
-    outcomes = [judge(model, images, copies, labels, "the copies") for copies in made]
+    outcomes = [judge(Threat(), model, images, copies, labels, "the copies") for copies in made]
     both = outcomes[0].success & outcomes[1].success
     success = " / ".join(f"{o.success.sum() / o.source_correct.sum():.0%}" for o in outcomes)
-    sizes = " / ".join(f"{o.l2[both].mean():.2f}" for o in outcomes)
+    sizes = " / ".join(f"{o.sizes[Norm.L2][both].mean():.2f}" for o in outcomes)
     return [success, sizes, f"{times[1] / times[0]:.1f}×"]

@@ -53,12 +53,12 @@ def tensors() -> None:
 
 
 def _rivals(guard: Guard, images: Tensor) -> dict:
-    screen, analyser = guard.contents.screen, guard.contents.screen.analyser
-    views = [images, *draw_views(images, analyser.views, keyed_generators(images, analyser.key))]
-    forward = torch.no_grad()(lambda: analyser.extractor.model(images).cpu())
+    extractor = guard.extractor
+    views = [images, *draw_views(images, extractor.views, keyed_generators(images, extractor.key))]
+    forward = torch.no_grad()(lambda: extractor.model(images).cpu())
     rivals = {"scan": lambda: guard.scan(images), "forward": forward}
-    if "graphs" in screen.prepared.detector.needs:
-        rivals["graphs"] = lambda: [len(analyser.extractor(view)) for view in views]
+    if "graphs" in extractor.needs:
+        rivals["graphs"] = lambda: [len(extractor.graphs(view)) for view in views]
     return rivals
 
 
@@ -73,7 +73,7 @@ def files() -> None:
         # The quickest guards, on which decoding counts the most.
         for name, network, guard in _guards()[::2]:
             guard.save(folder / "guard")
-            weights = guard.contents.screen.prepared.model.network.state_dict()
+            weights = guard.extractor.model.network.state_dict()
             save_file({k: v.contiguous() for k, v in weights.items()}, folder / "w.safetensors")
             (folder / "nets.py").write_text(_FACTORY.format(network))
             rivals = {path: partial(_scan, folder, path) for path in ("images/0.png", "images")}

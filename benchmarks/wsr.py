@@ -11,8 +11,8 @@ from benchmarks.timing import print_header, print_row, race
 from relgraph import GraphExtractor
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.gradient import Fgsm
-from relgraph.detectors.inputs import Examples, Measured
-from relgraph.detectors.wsr import Wsr2
+from relgraph.detectors.examples import Examples, Measured
+from relgraph.detectors.paper.wsr import Wsr2
 
 
 def scoring() -> None:

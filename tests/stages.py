@@ -1,5 +1,6 @@
 """Running the stages directly, without Snakemake."""
 
+from dataclasses import replace
 from functools import cache
 from unittest import mock
 
@@ -8,12 +9,16 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
-from relgraph import Guard
-from relgraph.data.job import prepare_dataset
+from relgraph import Guard, plugins
 from relgraph.data.store import Dataset
-from relgraph.models.job import prepare_model
+from relgraph.detectors.built_in import DETECTORS
+from relgraph.detectors.evidence.sets import InputSet
+from relgraph.pipeline.stages.dataset import prepare_dataset
+from relgraph.pipeline.stages.model import prepare_model
+from relgraph.pipeline.stages.parameters import PrepareDataset, PrepareModel
+from relgraph.pipeline.stages.task import Task
 from relgraph.runtime import seeded
-from relgraph.storage.task import Task
+from relgraph.storage.tables import SideBySide
 
 QUICK = {
     "attacks": [{"method": "fgsm", "eps": 0.15}],
@@ -48,10 +53,10 @@ def digit_model(n_classes=10):
     return model.eval().requires_grad_(False), images[700:], labels[700:]
 
 
-def make_dataset(folder, path=None, trains=True, seed=0, downloads="", **settings):
+def make_dataset(folder, path=None, trains=True, seed=0, downloads=None, **settings):
     output = folder / "out" / "dataset.zip"
-    locations = {"downloads": str(downloads)} | ({"path": str(path)} if path else {})
-    parameters = {"dataset": settings, "trains": trains}
+    locations = {"downloads": str(downloads or folder)} | ({"path": str(path)} if path else {})
+    parameters = PrepareDataset(settings, trains)
     prepare_dataset(Task(parameters, seed, "", {}, {"dataset": output}, locations=locations))
     return Dataset(output)
 
@@ -66,7 +71,7 @@ def make_model(folder, weights=None, published=None, **settings):
     output = folder / "out" / "model.safetensors"
     inputs = {"dataset": [folder / "out" / "dataset.zip"], "published": [published]}
     locations = {"weights": str(weights)} if weights else {}
-    parameters = {"model": settings, "weights": weights and "given"}
+    parameters = PrepareModel(settings, weights and "given")
     prepare_model(Task(parameters, 0, "", inputs, {"model": output}, locations=locations))
     return output
 
@@ -87,3 +92,11 @@ def digit_guard():
     # The key is fixed, so that tests repeat.
     with mock.patch("secrets.token_bytes", bytes):
         return Guard.fit(model, images[:700], labels[:700], eps=0.15, progress=False)
+
+
+def create_detector(name):
+    return plugins.create(DETECTORS[name].reference, {})
+
+
+def input_set(role, evidence, known):
+    return InputSet(role, role, replace(evidence, table=SideBySide(evidence.table, known)))

@@ -118,7 +118,7 @@ def test_explain_draws_and_exports(relgraph, pixels):
     )
     assert code == 0 and printed.startswith("Flagged") and printed.count("normally") == 10
     assert np.asarray(Image.open("explanation.png")).std() > 10
-    graphs = digit_guard().contents.screen.analyser.extractor(pixels[3:, None])
+    graphs = digit_guard().extractor.graphs(pixels[3:, None])
     exported = nx.read_graphml("odd.graphml", int)
     matrix = nx.to_scipy_sparse_array(exported, range(graphs.layout.n_nodes), weight="relevance")
     assert matrix.nnz == len(graphs.edges(0)[0])

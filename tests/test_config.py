@@ -23,7 +23,7 @@ def parse(**changes):
 )
 def test_ways_to_write_eps(text, value):
     attack = yaml.safe_load(f"{{method: pgd, eps: {text}}}")
-    assert parse(attacks=[attack]).attacks[0].create().eps == value
+    assert parse(attacks=[attack]).attacks[0].settings.eps == value
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_short_forms():
         "cnn",
         "cw",
     )
-    assert experiment.detectors[0].create().neighbours == 5
+    assert experiment.detectors[0].settings.neighbours == 5
 
 
 @pytest.mark.parametrize(

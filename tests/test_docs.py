@@ -1,6 +1,7 @@
 """The docs' examples run, and their links lead somewhere."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import torch
 import yaml
 
 from relgraph.config import Config, parse_config
+from relgraph.graphs.relevance.table import RULES
 from tests.stages import digit_model
 from tests.workflow.project import ROOT, Project
 
@@ -37,6 +39,7 @@ def write_files(page, folder):
     [p for p in PAGES if "```python" in p.read_text() or "```yaml" in p.read_text()],
     ids=lambda page: page.name,
 )
+@mock.patch.dict(RULES)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files(page, tmp_path)

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -11,16 +12,18 @@ from torch import nn
 
 from relgraph import GraphExtractor, Guard, RelgraphError
 from relgraph.adaptive.attack import evade
+from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import run_attack
-from relgraph.attacks.registry import ATTACKS
-from relgraph.detectors.registry import DETECTORS
-from relgraph.graphs.options import RULES
+from relgraph.attacks.threat import Threat
+from relgraph.detectors.built_in import DETECTORS
+from relgraph.graphs.settings import RULE_NAMES
+from relgraph.graphs.tracing.activations import ActivationRecorder
 from relgraph.models.networks import Classifier, cnn, dense_head
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
 from relgraph.storage.tables import MemoryTable
 from relgraph.views.filters import warp
-from tests.adaptive.screens import screen_of, screen_on
+from tests.adaptive.fits import extractor_for, fit_of
 from tests.attacks.test_attacks import create, sample
 from tests.graphs.test_whole_network import Residual, settled
 from tests.reference.dense import as_dict
@@ -42,14 +45,14 @@ def _fitted_on_the_cpu():
     digit_guard()
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", RULE_NAMES)
 @pytest.mark.parametrize("name", MODELS)
 def test_graphs_and_statistics_equal_the_cpus(gpu, name, rule):
     build, shape = MODELS[name]
     # In float64, so that another order of sums swaps no edge at the cutoff.
     model, images = settled(build()).double(), torch.randn(5, *shape)
     expected, found = (
-        GraphExtractor(own, "all", 0.2, rule=rule).extract(images, layers=True, nodes=True)
+        GraphExtractor(own, "all", 0.2, rule=rule).extract(images, ActivationRecorder(own), True)
         for own in (model, moved(model, gpu))
     )
     assert found.device.type == gpu.type and expected.device is None
@@ -168,9 +171,10 @@ def test_the_adaptive_attack_takes_the_cpus_step(gpu, name):
     model, images, labels = digit_model()
     copies = [
         evade(
-            screen_on(screen_of(name), moved(model, device)),
+            replace(fit_of(name), fpr=0.2), extractor_for(name, moved(model, device)),
+            Threat(eps=0.4),
             images[900:904].to(device), labels[900:904].to(device),
-            eps=0.4, steps=3, draws=1, fpr=0.2, rng=np.random.default_rng(0),
+            steps=3, draws=1, rng=np.random.default_rng(0),
         ).cpu()
         for device in ("cpu", gpu)
     ]  # fmt: skip

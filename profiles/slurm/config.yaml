@@ -35,6 +35,7 @@ set-threads:
   compare_views: 4
   attack_detector: 4
   silence_nodes: 4
+  fit_gpu_detector: 4
 
 # Most detectors fit in seconds, so four share a submission.
 groups:

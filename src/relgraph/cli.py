@@ -1,21 +1,15 @@
-"""The command line. Commands import what they need when they run, so help appears at once."""
+"""The command line. Slow imports wait until their command runs, so help appears at once."""
 
 import sys
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from enum import IntEnum, StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import Annotated
 
 import typer
 
-from relgraph.errors import InputError, RelgraphError
-
-if TYPE_CHECKING:
-    from relgraph.guard import Guard
-
-_MOST_NAMED = 10
+from relgraph.commands.launching import launch
+from relgraph.errors import RelgraphError
+from relgraph.pipeline.cleaning import describe, remove, unused_artifacts
 
 app = typer.Typer(
     help="Detect adversarial inputs to PyTorch image classifiers.",
@@ -57,7 +51,7 @@ def init(
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("config.yaml"),
 ) -> None:
     """Write a commented config for your model and data."""
-    from relgraph.pipeline.starter import write_starter_config
+    from relgraph.commands.starter import write_starter_config
 
     write_starter_config(output, data, factory, weights, timm)
     print(f"Wrote {output}. Check `mean` and `std` in it, then: relgraph run", end="")
@@ -70,8 +64,6 @@ def run(context: typer.Context) -> None:
 
     Other options go to Snakemake, such as --configfile FILE, --cores 4 or --profile slurm.
     """
-    from relgraph.pipeline.launching import launch
-
     launch(context.args)
 
 
@@ -81,8 +73,6 @@ def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only show.")] = False,
 ) -> None:
     """Show what in results/store no config's results use, and remove that."""
-    from relgraph.pipeline.cleaning import describe, remove, unused_artifacts
-
     unused = unused_artifacts()
     print(describe(unused))
     if unused and not dry_run:
@@ -110,28 +100,10 @@ def scan(
 
     Exit codes: 0 all clean, 1 some flagged, 2 the scan could not run, 3 some inputs failed.
     """
-    from relgraph.commands.scanning import row_writer, scan_paths
+    from relgraph.commands.scanning import scan_command
 
-    if (
-        output
-        and output.suffix.lower() not in (".csv", ".jsonl", ".json", ".txt")
-        and output.is_file()
-    ):
-        raise InputError(f"{output} exists and is no table of verdicts: choose another --output")
-    loaded, counts = _load_guard(guard, model, factory, weights, device), Counter[str]()
-    by_suffix = output is not None and output.suffix.lower() in (".jsonl", ".json")
-    passed_over: list[str] = []
-    with _opened(output) as stream, redirect_stdout(sys.stderr):
-        write = row_writer(
-            stream, output_format == OutputFormat.JSONL if output_format else by_suffix
-        )
-        for row in scan_paths(loaded, inputs, passed_over):
-            write(row)
-            counts[row["status"]] += 1
-    print(", ".join(f"{counts[s]} {s}" for s in ("clean", "flagged", "failed")), file=sys.stderr)
-    if passed_over:
-        named = ", ".join(passed_over[:_MOST_NAMED]) + ", ..." * (len(passed_over) > _MOST_NAMED)
-        print(f"{len(passed_over)} passed over, as no images: {named}", file=sys.stderr)
+    as_json = None if output_format is None else output_format == OutputFormat.JSONL
+    counts = scan_command(guard, (model, factory, weights, device), inputs, output, as_json)
     raise typer.Exit(Exit.SOME_FAILED if counts["failed"] else Exit(bool(counts["flagged"])))
 
 
@@ -149,33 +121,9 @@ def explain(
     device: Device = "auto",
 ) -> None:
     """Draw one image's verdict: its heatmap, its graph, and its most unusual nodes."""
-    from relgraph.commands.explaining import explain_image
+    from relgraph.commands.explaining import explain_command
 
-    if output.suffix.lower() not in (".png", ".pdf", ".svg") or output.resolve() == image.resolve():
-        raise InputError("--output must be a .png, .pdf or .svg, and not the image itself")
-    loaded = _load_guard(guard, model, factory, weights, device)
-    print(explain_image(loaded, loaded.read_image(image), output, graphml))
-
-
-def _load_guard(
-    guard: Path, model: Path | None, factory: str | None, weights: Path | None, device: str
-) -> "Guard":
-    from relgraph.commands.model_choice import choose_model
-    from relgraph.guard import Guard
-
-    with redirect_stdout(sys.stderr):  # a user's module may print
-        return Guard.load(guard, choose_model(guard, model, factory, weights, device))
-
-
-@contextmanager
-def _opened(path: Path | None) -> Iterator[TextIO]:
-    from relgraph.storage.atomic import atomic_path
-
-    if path is None:
-        yield sys.stdout
-    else:
-        with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-            yield file
+    print(explain_command(guard, (model, factory, weights, device), image, output, graphml))
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, Self, TypeVar, cast, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,21 +16,22 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 
 from relgraph import plugins
 from relgraph.adaptive.settings import AdaptiveSettings
-from relgraph.attacks.base import Attack
-from relgraph.attacks.external_settings import ExternalSettings
-from relgraph.attacks.harmless import HARMLESS
-from relgraph.attacks.registry import ATTACKS
-from relgraph.data.listing import portable
+from relgraph.attacks.base import AttackSettings
+from relgraph.attacks.built_in import ATTACKS, ExternalSettings
+from relgraph.attacks.harmless import ChangeKind
+from relgraph.attacks.threat import Threat
 from relgraph.data.settings import DatasetName, DatasetSettings
-from relgraph.detectors.base import NEEDS, Detector
-from relgraph.detectors.registry import DETECTORS
+from relgraph.detectors.built_in import DETECTORS
+from relgraph.detectors.settings import NEEDS, DetectorSettings
 from relgraph.errors import InputError, unknown
 from relgraph.graphs.settings import GraphSettings
 from relgraph.models.settings import ModelSettings
-from relgraph.settings import Count, ExistingPath, Index, Settings, as_list
+from relgraph.plugins import BuiltIn
+from relgraph.settings import Count, ExistingPath, Index, Json, Settings, as_list, portable
 from relgraph.views.settings import DEFAULT_VIEWS, View
 
 _RESERVED_EXPERIMENTS = (
@@ -42,7 +43,7 @@ _RESERVED_EXPERIMENTS = (
     "by-config",
     "report.html",
 )
-_RESERVED_ATTACKS = ("clean", "calibration", "worst-case", *HARMLESS)
+_RESERVED_ATTACKS = ("clean", "calibration", "worst-case", *get_args(ChangeKind))
 _DEFAULT_ATTACKS = ("fgsm", "pgd", "pgd-l2", "deepfool", "cw")
 
 
@@ -59,23 +60,26 @@ Name = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_is_a_fo
 
 Views = Annotated[list[View], BeforeValidator(as_list), Field(min_length=1, max_length=64)]
 T = TypeVar("T", bound=BaseModel)
+Named = TypeVar("Named", bound="_Entry | Experiment")
 
 
 class _Entry(BaseModel):
     """An attack or a detector. Its other keys are the parameters of its method."""
 
     model_config = ConfigDict(extra="allow", defer_build=True, use_attribute_docstrings=True)
-    built_in: ClassVar[Mapping[str, str]]
-    base: ClassVar[type[Any]]
+    built_in: ClassVar[Mapping[str, BuiltIn]]
+    interface: ClassVar[str]
+    """Refers to the base class of plug-ins, which is imported only for those."""
 
     name: Name
     """Its name in the tables: by default, the method's."""
     method: str
     """A built-in name, `module:Class` or `file.py:Class`: by default, the name."""
+    _settings: Settings
 
     @model_validator(mode="before")
     @classmethod
-    def _complete(cls, given: Any) -> Any:
+    def _complete(cls, given: object) -> object:
         given = {"method": given} if isinstance(given, str) else given
         if not isinstance(given, dict):
             return given
@@ -86,63 +90,84 @@ class _Entry(BaseModel):
 
     @model_validator(mode="after")
     def _has_valid_parameters(self) -> Self:
+        kind = self._kind()
         for key in self.model_extra or {}:
-            if key not in self.kind.model_fields:
+            if key not in kind.model_fields:
                 raise ValueError(
-                    unknown("key", key, [*self.kind.model_fields, *type(self).model_fields])
+                    unknown("key", key, [*kind.model_fields, *type(self).model_fields])
                 )
-        self.create()
+        self._settings = kind(**self.model_extra or {})
         return self
 
     @property
     def reference(self) -> str:
-        return self.built_in.get(self.method, self.method)
+        return self.built_in[self.method].reference if self.method in self.built_in else self.method
 
     @property
-    def kind(self) -> type[Any]:
-        return plugins.load_class(self.method, self.built_in, self.base)
+    def options(self) -> Json:
+        """Every parameter, with the defaults filled in."""
+        return self._settings.model_dump(mode="json")
 
-    def create(self) -> Any:
-        return self.kind(**(self.model_extra or {}))
+    def _kind(self) -> type[Settings]:
+        if self.method in self.built_in:
+            return self.built_in[self.method].settings
+        if ":" not in self.method:
+            what = self.interface.rpartition(":")[2].lower()
+            raise InputError(f"{unknown(what, self.method, self.built_in)}, or module:Class")
+        return plugins.load_subclass(self.method, self.interface)
 
 
 class AttackEntry(_Entry):
-    built_in = ATTACKS | {"adaptive": "relgraph.adaptive.settings:AdaptiveSettings"}
-    base = Attack
+    built_in = ATTACKS | {"adaptive": BuiltIn(AdaptiveSettings, "relgraph.adaptive.attack:evade")}
+    interface = "relgraph.attacks.base:Attack"
 
     max_images: Count | None = None
     """Attack at most this many held-out images."""
     path: ExistingPath | None = None
     """An .npz of adversarial images made elsewhere, in place of a method."""
 
+    @model_validator(mode="after")
+    def _states_a_threat(self) -> Self:
+        Threat.of(self._settings)
+        return self
+
     @property
-    def kind(self) -> type[Any]:
-        if self.path:
-            return ExternalSettings
-        return AdaptiveSettings if self.is_adaptive else super().kind
+    def settings(self) -> AttackSettings | ExternalSettings | AdaptiveSettings:
+        return cast(AttackSettings | ExternalSettings | AdaptiveSettings, self._settings)
 
     @property
     def is_adaptive(self) -> bool:
-        return self.method == "adaptive" and not self.path
+        return isinstance(self._settings, AdaptiveSettings)
 
-    def threat(self) -> dict[str, Any]:
-        """How the tables describe it."""
+    def description(self) -> Json:
+        """For the tables."""
         method = "external" if self.path else self.method
-        return {"method": method, "eps": getattr(self.create(), "eps", None)}
+        return {"method": method, "eps": Threat.of(self._settings).eps}
+
+    def _kind(self) -> type[Settings]:
+        return ExternalSettings if self.path else super()._kind()
 
 
 class DetectorEntry(_Entry):
     built_in = DETECTORS
-    base = Detector
+    interface = "relgraph.detectors.base:Detector"
 
     @model_validator(mode="after")
     def _needs_what_exists(self) -> Self:
-        for need in set(self.kind.needs) - set(NEEDS):
+        for need in set(self.settings.needs) - set(NEEDS):
             raise ValueError(f"{self.method}: {unknown('need', need, NEEDS)}")
         return self
 
+    @property
+    def settings(self) -> DetectorSettings:
+        return cast(DetectorSettings, self._settings)
 
-def check_names(entries: Sequence[Any], reserved: Sequence[str] = _RESERVED_ATTACKS) -> Any:
+    @property
+    def has_surrogate(self) -> bool:
+        return self.method in DETECTORS or plugins.load(self.method).has_surrogate()
+
+
+def check_names(entries: list[Named], reserved: Sequence[str] = _RESERVED_ATTACKS) -> list[Named]:
     names = [entry.name.casefold() for entry in entries]
     for entry, name in zip(entries, names, strict=True):
         if name in reserved:
@@ -152,7 +177,7 @@ def check_names(entries: Sequence[Any], reserved: Sequence[str] = _RESERVED_ATTA
     return entries
 
 
-def _name_alone(given: Any) -> Any:
+def _name_alone(given: object) -> object:
     return {"name": given} if isinstance(given, str) else given
 
 
@@ -172,7 +197,7 @@ class Experiment(Settings):
 
     @field_validator("attacks", "detectors")
     @classmethod
-    def _names_differ(cls, entries: list[Any]) -> Any:
+    def _names_differ(cls, entries: list[_Entry]) -> list[_Entry]:
         return check_names(entries)
 
     @model_validator(mode="after")
@@ -180,14 +205,14 @@ class Experiment(Settings):
         adaptive = [entry for entry in self.attacks if entry.is_adaptive]
         if len(adaptive) == len(self.attacks):
             raise ValueError("detectors are fitted on the other attacks: give at least one")
-        kinds = {entry.name: entry.kind for entry in self.detectors}
+        detectors = {entry.name: entry for entry in self.detectors}
         for entry in adaptive:
-            for name in entry.create().against:
-                if name not in kinds:
+            for name in cast(AdaptiveSettings, entry.settings).against:
+                if name not in detectors:
                     raise ValueError(
-                        f"{entry.name} is against an {unknown('detector', name, kinds)}"
+                        f"{entry.name} is against an {unknown('detector', name, detectors)}"
                     )
-                if not kinds[name].has_surrogate():
+                if not detectors[name].has_surrogate:
                     raise ValueError(
                         f"to be attacked, {name} must define `smooth_measure` or `surrogate`"
                     )
@@ -209,15 +234,15 @@ class Config(Settings):
 
     @field_validator("experiments")
     @classmethod
-    def _names_differ(cls, experiments: list[Experiment]) -> Any:
+    def _names_differ(cls, experiments: list[Experiment]) -> list[Experiment]:
         return check_names(experiments, _RESERVED_EXPERIMENTS)
 
 
-def parse_config(given: Mapping[str, Any]) -> Config:
+def parse_config(given: Mapping[str, object]) -> Config:
     return parse_settings(Config, given)
 
 
-def parse_settings(kind: type[T], given: Mapping[str, Any]) -> T:
+def parse_settings(kind: type[T], given: Mapping[str, object]) -> T:
     try:
         return kind.model_validate(dict(given))
     except ValidationError as error:
@@ -225,10 +250,10 @@ def parse_settings(kind: type[T], given: Mapping[str, Any]) -> T:
         raise InputError("\n".join(["The settings have errors:", *problems])) from None
 
 
-def _describe(problem: Mapping[str, Any]) -> str:
+def _describe(problem: ErrorDetails) -> str:
     steps = (f"[{s}]" if isinstance(s, int) else f".{s}" for s in problem["loc"] if s != "[key]")
     place, given = "".join(steps).lstrip(".") or "top level", problem["input"]
-    if problem["type"] == "literal_error":
+    if problem["type"] in ("literal_error", "enum"):
         choices = re.split(", | or ", problem["ctx"]["expected"].replace("'", ""))
         message = unknown("value", given, choices)
     elif problem["type"] == "value_error":

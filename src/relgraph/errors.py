@@ -12,6 +12,10 @@ class InputError(RelgraphError, ValueError):
     """Images, labels, weights or settings that cannot be used as given."""
 
 
+class CalibrationError(InputError):
+    """There are too few calibration images for the rate of false alarms."""
+
+
 class StoreError(RelgraphError):
     """A stored artifact is missing, damaged, or of a newer format."""
 

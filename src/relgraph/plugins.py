@@ -1,4 +1,4 @@
-"""Finding code by name: `module:attribute`, or `file.py:attribute`."""
+"""Finding code by name: `module:attribute`, `file.py:attribute`, or a timm model's name."""
 
 import sys
 from collections.abc import Mapping
@@ -7,11 +7,16 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from relgraph.errors import InputError, unknown
+from relgraph.settings import Settings
 
-T = TypeVar("T")
+
+class BuiltIn(NamedTuple):
+    settings: type[Settings]
+    reference: str
+    """The class that adds the code to those settings."""
 
 
 def source_file(reference: str) -> Path:
@@ -45,17 +50,29 @@ def load(reference: str) -> Any:
     return getattr(module, attribute)
 
 
-def load_class(method: str, built_in: Mapping[str, str], base: type[T]) -> type[T]:
-    """Load a built-in attack or detector by its name, or a user's by its reference."""
-    kind = base.__name__
-    if method not in built_in and ":" not in method:
-        raise InputError(f"{unknown(kind.lower(), method, built_in)}, or module:Class")
-    found = load(built_in.get(method, method))
+def create(reference: str, options: Mapping[str, object]) -> Any:
+    return load(reference)(**options)
+
+
+def load_subclass(reference: str, interface: str) -> type[Settings]:
+    """A user's attack or detector. `interface` refers to its base class."""
+    found, base = load(reference), load(interface)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{method} must be a subclass of relgraph.{kind}")
+        raise InputError(f"{reference} must be a subclass of relgraph.{base.__name__}")
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
-        raise InputError(f"{method} must define {' and '.join(missing)}")
+        raise InputError(f"{reference} must define {' and '.join(missing)}")
     return found
+
+
+def create_timm_model(name: str, **arguments: Any) -> Any:
+    import timm
+
+    if ":" not in name and not timm.is_model(name):
+        raise InputError(unknown("timm model", name, timm.list_models()))
+    try:
+        return timm.create_model(name, **arguments)
+    except (RuntimeError, OSError, TypeError) as error:
+        raise InputError(f"timm cannot create {name!r}: {error}") from error
 
 
 def import_root(file: Path) -> Path:

@@ -1,5 +1,6 @@
 """The base of everything that a config file can set."""
 
+import unicodedata
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +8,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from relgraph.errors import unknown
+
+Json = dict[str, Any]
+"""Settings or a header, as they are stored."""
 
 
 class Settings(BaseModel):
@@ -16,7 +20,7 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _refuse_unknown_keys(cls, given: object) -> object:
         if isinstance(given, dict):
             for key in given:
                 if key not in cls.model_fields:
@@ -24,13 +28,13 @@ class Settings(BaseModel):
         return given
 
 
-def _refuse_booleans(given: Any) -> Any:
+def _refuse_booleans(given: object) -> object:
     if isinstance(given, bool):
         raise ValueError(f"expected a number, not {str(given).lower()}")
     return given
 
 
-def _parse_number(given: Any) -> Any:
+def _parse_number(given: object) -> object:
     # YAML leaves both 8/255 and 1e-2 as text.
     if not isinstance(given, str):
         return _refuse_booleans(given)
@@ -48,13 +52,18 @@ def _must_exist(path: Path) -> Path:
     return path
 
 
-def as_list(given: Any) -> Any:
+def portable(name: str) -> str:
+    """The same text whether macOS or Linux wrote the name."""
+    return unicodedata.normalize("NFC", name)
+
+
+def as_list(given: object) -> object:
     """Accept one value where a list is expected."""
     given = given.tolist() if hasattr(given, "tolist") else given
     return given if given is None or isinstance(given, list | tuple) else [given]
 
 
-def as_square(given: Any) -> Any:
+def as_square(given: object) -> object:
     return given if isinstance(given, list | tuple) else (given, given)
 
 

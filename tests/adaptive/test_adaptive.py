@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,37 +10,40 @@ from relgraph.adaptive.inputs import SmoothInputs
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
 from relgraph.attacks.checked import judge, run_attack
 from relgraph.attacks.gradient import Pgd
-from relgraph.detectors.registry import DETECTORS
+from relgraph.attacks.threat import Threat
+from relgraph.detectors.built_in import DETECTORS
 from relgraph.models.networks import dense_head
-from relgraph.views.names import STATISTICS
-from tests.adaptive.screens import EPS, analyser, screen_of
+from relgraph.views.settings import STATISTICS
+from tests.adaptive.fits import EPS, extractor_for, fit_of
 from tests.stages import digit_model
 
 
-def success(screen, eps, adaptive=True, steps=30, fpr=0.2):
+def success(name, eps, adaptive=True, steps=30, fpr=0.2):
     model, images, labels = digit_model()
     rows = 900 + np.flatnonzero(model(images[900:]).argmax(1) == labels[900:])[:40]
     images, labels = images[rows], labels[rows]
+    fitted, extractor, threat = replace(fit_of(name), fpr=fpr), extractor_for(name), Threat(eps=eps)
     copies = run_attack(Pgd(eps=eps), model, images, labels).images
     if adaptive:
-        copies = evade(screen, images, labels, eps, steps, 1, fpr, np.random.default_rng(0))
-    outcome = judge(model, images, copies, labels, "")
-    assert outcome.linf.max() <= eps + 1e-6
-    return np.mean(outcome.success.numpy() & (screen.p_values(screen.score(copies)[1]) > fpr))
+        copies = evade(
+            fitted, extractor, threat, images, labels, steps, 1, np.random.default_rng(0)
+        )
+    outcome = judge(threat, model, images, copies, labels, "")
+    assert (copies - images).abs().max() <= eps + 1e-6
+    return np.mean(
+        outcome.success.numpy() & ~fitted.flags(extractor.predict_and_score(fitted, [copies])[1])
+    )
 
 
 @pytest.mark.parametrize("name", sorted(DETECTORS.keys() - {"wsr1"}))  # which is undefined here
 def test_knowing_the_detector_helps_against_each_one(name):
-    screen = screen_of(name)
-    unaware = success(screen, EPS, adaptive=False)
-    assert success(screen, EPS) >= unaware + 0.25 * (1 - unaware)
+    unaware = success(name, EPS, adaptive=False)
+    assert success(name, EPS) >= unaware + 0.25 * (1 - unaware)
 
 
 @pytest.mark.parametrize("name", ["lr-degree", "fused"])
 def test_success_rises_with_eps_to_nearly_all(name):
-    small, medium, unbounded = (
-        success(screen_of(name), eps, steps=60, fpr=0.05) for eps in (0.05, 0.12, 1)
-    )
+    small, medium, unbounded = (success(name, eps, steps=60, fpr=0.05) for eps in (0.05, 0.12, 1))
     assert small < medium < unbounded and unbounded >= 0.9
 
 
@@ -61,9 +66,19 @@ def test_smooth_graphs_have_the_exact_values(depth):
 
 def test_smooth_view_statistics_have_the_exact_values():
     images = digit_model()[1][:6]
-    smooth = SmoothInputs(analyser(), images, np.random.default_rng(0))
-    exact = analyser()(images, screen_of("stability").prepared.detector)
+    smooth = SmoothInputs(extractor_for("stability"), images, np.random.default_rng(0))
+    exact = extractor_for("stability")(images).table
     for name in STATISTICS:
         np.testing.assert_allclose(
             smooth.view_statistic(name).detach(), exact.read(f"view_{name}"), atol=1e-4
         )
+
+
+@pytest.mark.parametrize("name", sorted(DETECTORS.keys() - {"wsr1", "wsr2", "rsa", "squeeze"}))
+def test_a_surrogate_is_the_score_itself_but_for_a_constant(name):
+    """The others count votes or choose among options, which has no gradient."""
+    fitted, extractor, images = fit_of(name), extractor_for(name), digit_model()[1][900:908]
+    smooth = SmoothInputs(extractor, images, np.random.default_rng(0))
+    found = fitted.detector.surrogate(smooth, fitted.prepared, fitted.state).detach().numpy()
+    scores = fitted.score(extractor(images))
+    np.testing.assert_allclose(found - found[0], scores - scores[0], atol=2e-3)

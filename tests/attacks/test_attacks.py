@@ -4,9 +4,9 @@ import torchattacks
 from torch import nn
 
 from relgraph import Attack, plugins
-from relgraph.attacks.base import LinfAttack
+from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import judge, run_attack
-from relgraph.attacks.registry import ATTACKS
+from relgraph.attacks.threat import Norm, Threat
 from relgraph.errors import InputError
 from tests.stages import digit_model
 
@@ -19,7 +19,7 @@ QUICK = {
 
 
 def create(name, **options):
-    return plugins.load_class(name, ATTACKS, Attack)(**QUICK.get(name, {}) | options)
+    return plugins.create(ATTACKS[name].reference, QUICK.get(name, {}) | options)
 
 
 def sample(count=48, n_classes=10):
@@ -46,7 +46,7 @@ def test_every_attack_fools_repeats_and_leaves_no_trace(name):
     assert torch.equal(state, torch.get_rng_state()) and torch.equal(images, before)
     assert outcome.images.dtype == torch.float32 and not outcome.images.requires_grad
     assert outcome.success.sum() >= 0.8 * outcome.source_correct.sum()
-    assert not outcome.success[0] and outcome.l2[0] == 0
+    assert not outcome.success[0] and outcome.sizes[Norm.L2][0] == 0
     fooled = model(outcome.images).argmax(1) != labels
     assert torch.equal(outcome.success, fooled & (model(images).argmax(1) == labels))
     torch.manual_seed(99)
@@ -92,7 +92,7 @@ def test_cw_ignores_a_shift_of_the_logits_and_moves_saturated_pixels():
     assert torch.equal(plain.success, plain.source_correct) and torch.equal(
         shifted.success, plain.success
     )
-    assert abs(shifted.l2.mean() / plain.l2.mean() - 1) < 0.02
+    assert abs(shifted.sizes[Norm.L2].mean() / plain.sizes[Norm.L2].mean() - 1) < 0.02
     assert (plain.images[images == 0] > 0.01).any() and (plain.images[images == 1] < 0.99).any()
 
 
@@ -116,9 +116,12 @@ def test_our_own_attacks_are_as_strong_as_torchattacks(name, peer):
     model, images, labels = sample()
     images = images.clamp(0.02, 0.98)  # which the peer's CW needs
     ours = run_attack(create(name), model, images, labels)
-    theirs = judge(model, images, peer(model)(images, labels).detach(), labels, "")
+    theirs = judge(Threat(), model, images, peer(model)(images, labels).detach(), labels, "")
     assert theirs.success.sum() > 20 and (ours.success >= theirs.success).all()
-    assert ours.l2[theirs.success].mean() <= 1.01 * theirs.l2[theirs.success].mean()
+    assert (
+        ours.sizes[Norm.L2][theirs.success].mean()
+        <= 1.01 * theirs.sizes[Norm.L2][theirs.success].mean()
+    )
 
 
 @pytest.mark.parametrize(
@@ -130,7 +133,9 @@ def test_our_own_attacks_are_as_strong_as_torchattacks(name, peer):
     ],
 )
 def test_the_wrapper_catches_a_faulty_attack(change, message):
-    class Faulty(LinfAttack):
+    class Faulty(Attack):
+        eps: float = 0.03
+
         def perturb(self, model, images, labels):
             return change(images)
 

@@ -4,11 +4,12 @@ import torch
 
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.gradient import Fgsm
-from relgraph.attacks.job import attack_shard
 from relgraph.attacks.store import open_adversarial_set
 from relgraph.errors import InputError
 from relgraph.models.store import load_model
-from relgraph.storage.task import Task
+from relgraph.pipeline.stages.attack import attack_shard
+from relgraph.pipeline.stages.parameters import AttackImages
+from relgraph.pipeline.stages.task import Task
 from tests.stages import digits, make_digit_dataset, make_model
 
 
@@ -28,14 +29,10 @@ def made(tmp_path_factory):
 def enter(folder, options, **arrays):
     np.savez(folder / "theirs.npz", **arrays)
     inputs = {"dataset": [folder / "out/dataset.zip"], "model": [folder / "out/model.safetensors"]}
-    shards = [folder / f"out/{index}.zip" for index in range(1)]
-    for index, shard in enumerate(shards):
-        parameters, locations = (
-            {"options": options, "max_images": None},
-            {"path": folder / "theirs.npz"},
-        )
-        attack_shard(Task(parameters, 0, "", inputs, {"images": shard}, (index, 1), locations))
-    return open_adversarial_set(shards)
+    parameters, shard = AttackImages(None, options, None), folder / "out/0.zip"
+    locations = {"path": folder / "theirs.npz"}
+    attack_shard(Task(parameters, 0, "", inputs, {"images": shard}, locations=locations))
+    return open_adversarial_set([shard])
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import torchattacks
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import run_attack
-from relgraph.attacks.registry import ATTACKS
 from relgraph.errors import InputError
 from tests.attacks.test_attacks import create, sample
 

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from relgraph.data.recipe import FileSettings
+from relgraph.data.decoding.recipe import FileSettings
 from relgraph.errors import InputError
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (32, 48, 3), dtype=np.uint8)

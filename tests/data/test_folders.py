@@ -10,11 +10,11 @@ from torchvision import transforms as v1
 from torchvision.datasets.folder import pil_loader
 
 from relgraph.config import parse_config
-from relgraph.data.job import prepare_dataset
 from relgraph.data.store import Dataset, file_names
 from relgraph.errors import InputError
-from relgraph.pipeline.plan import Plan
-from relgraph.storage.task import Task
+from relgraph.pipeline.planning.plan import Plan
+from relgraph.pipeline.stages.dataset import prepare_dataset
+from relgraph.pipeline.stages.task import Task
 from tests.stages import make_dataset
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)

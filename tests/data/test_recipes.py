@@ -16,10 +16,9 @@ from torchvision.datasets.folder import pil_loader
 from torchvision.transforms import InterpolationMode, v2
 
 from relgraph import Guard, RelgraphError
-from relgraph.data.recipe import FileSettings, Recipe
-from relgraph.guarding.served import Served
-from relgraph.guarding.store import Contents
-from relgraph.guarding.tensor_form import TensorForm
+from relgraph.data.decoding.recipe import FileSettings, Recipe
+from relgraph.guard.served import Served
+from relgraph.guard.tensor_form import TensorForm
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SUFFIXES = {
@@ -51,8 +50,7 @@ def read_image(transform, path, expected):
         sample = torch.cat([sample, sample - 9])  # as darker images would show
     form = served.tensor_form(sample, FileSettings(), None)
     stored = Recipe(**json.loads(json.dumps(form.recipe.model_dump())))
-    contents = Contents(None, 0.05, TensorForm(stored, form.mean, form.std), *[None] * 4)
-    return Guard(contents).read_image(path)
+    return Guard(None, None, TensorForm(stored, form.mean, form.std), *[None] * 5).read_image(path)
 
 
 @st.composite

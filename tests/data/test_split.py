@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relgraph.data.split import Part, split_held_out, stratified_order
+from relgraph.data.split import Part, shuffle_splits, split_held_out
 
 SHARES = {Part.FIT: 0.55, Part.CALIBRATION: 0.15, Part.TEST: 0.3}
 
@@ -14,7 +14,7 @@ def test_each_class_is_split_in_proportion(sizes, seed):
     for part, share in SHARES.items():
         counts = np.bincount(labels[parts == part], minlength=len(sizes))
         assert (np.abs(counts - share * np.array(sizes)) <= 1).all()
-    half = labels[stratified_order(labels, rng)][: len(labels) // 2]
+    half = labels[shuffle_splits(labels, np.zeros(len(labels), bool), rng)[1]][: len(labels) // 2]
     assert (
         np.abs(np.bincount(half, minlength=len(sizes)) - np.array(sizes) / 2) <= len(sizes)
     ).all()

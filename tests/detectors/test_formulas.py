@@ -7,14 +7,16 @@ from scipy import ndimage, sparse
 from sklearn.covariance import LedoitWolf
 from sklearn.metrics import roc_auc_score
 
-from relgraph.detectors import conformal
-from relgraph.detectors.controls import Margin
-from relgraph.detectors.inputs import Examples, Inputs, Reference
-from relgraph.detectors.lid import Lid
-from relgraph.detectors.logistic import fit_logistic, logistic_score
-from relgraph.detectors.mahalanobis import Mahalanobis
-from relgraph.detectors.ranking import auroc
-from relgraph.detectors.rsa import Rsa
+from relgraph.detectors.baselines.controls import Margin
+from relgraph.detectors.baselines.lid import Lid
+from relgraph.detectors.baselines.mahalanobis import Mahalanobis
+from relgraph.detectors.baselines.rsa import Rsa
+from relgraph.detectors.evidence.inputs import Inputs
+from relgraph.detectors.evidence.sets import Evidence
+from relgraph.detectors.examples import Examples, Reference
+from relgraph.detectors.statistics import conformal
+from relgraph.detectors.statistics.logistic import fit_logistic, logistic_score
+from relgraph.detectors.statistics.ranking import auroc
 from relgraph.storage.tables import MemoryTable
 from relgraph.views.filters import median_filter
 
@@ -27,7 +29,7 @@ MEANS = np.array([LAYER[c == LABELS].mean(0) for c in (0, 2, 4)])
 
 def measure(detector):
     prepared = detector.prepare(Reference([LAYER], LABELS), 0)
-    inputs = Inputs(MemoryTable({"layer_0": POINTS, "logits": POINTS}), ())
+    inputs = Inputs(Evidence(MemoryTable({"layer_0": POINTS, "logits": POINTS})), ())
     return detector.measure(inputs, prepared)[:, 0], prepared
 
 
@@ -69,7 +71,9 @@ def test_logistic_regression_finds_a_tiny_feature_among_constant_and_huge_ones(c
     features = np.c_[
         (attacks + 0.2 * RNG.normal(size=400)) * 1e-5, np.zeros(400), RNG.normal(size=400) * 1e4
     ]
-    examples = Examples(container(features), attacks, attacks, attacks, np.arange(400) // 2, 2)
+    examples = Examples(
+        container(features), attacks, attacks, attacks > 0, attacks, np.arange(400) // 2, 2
+    )
     scores = logistic_score(container(features), fit_logistic(examples))
     assert auroc(scores[::2], scores[1::2]) > 0.99
 

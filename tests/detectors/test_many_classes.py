@@ -1,4 +1,3 @@
-import tracemalloc
 from functools import cache
 
 import numpy as np
@@ -6,51 +5,57 @@ import pytest
 import torch
 from torch import nn
 
-from relgraph import GraphExtractor, UndefinedDetectorError, plugins
-from relgraph.detectors.inputs import Reference
-from relgraph.detectors.registry import DETECTORS
-from relgraph.detectors.running import Prepared
-from relgraph.detectors.screen import Analyser
+from relgraph import UndefinedDetectorError
+from relgraph.data.split import Part
+from relgraph.detectors.built_in import DETECTORS
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
+from relgraph.detectors.evidence.sets import Role
+from relgraph.detectors.fitting import fit_detector
+from relgraph.graphs.settings import GraphSettings
 from relgraph.runtime import seeded
-from relgraph.storage.tables import Beside, MemoryTable
+from relgraph.storage.tables import MemoryTable
 from relgraph.views.settings import View
+from tests.memory import peak_growth
+from tests.stages import create_detector, input_set
 
 
 @cache
-def analysed(depth):
+def sets_at(depth):
     """A ResNet-18's 512 × 1,000 last layer, and sets with fewer images than classes."""
     with seeded(0):
         model = nn.Sequential(
             nn.Conv2d(1, 512, 4, bias=False), nn.Flatten(), nn.ReLU(), nn.Linear(512, 1000, False)
         ).eval()
-        sets = [torch.rand(300, 1, 4, 4) ** power for power in (6, 6, 3)]
-    analyser, tables = Analyser(GraphExtractor(model, depth, 0.01), [View(kind="noise")], b""), []
-    for images in sets:
-        table = analyser(images, plugins.load(DETECTORS["stability"])())
-        known = {
-            "label": table.read("prediction"),
-            "source_id": np.arange(300),
-            "image": images.numpy(),
+        images = {
+            Role.CLEAN: torch.rand(700, 1, 4, 4) ** 6,
+            Role.ATTACKED: torch.rand(300, 1, 4, 4) ** 3,
         }
-        tables.append(Beside(table, MemoryTable(known)))
-    return model, analyser.extractor(sets[0][:1]).layout, tables
+    graph, views = GraphSettings(depth=depth, keep=0.01), [View(kind="noise")]
+    extractor, sets = EvidenceExtractor(model, {"graphs", "views"}, graph, views), []
+    parts = np.repeat([Part.FIT, Part.REFERENCE, Part.CALIBRATION], [300, 300, 100])
+    for role, evidence in zip(images, map(extractor, images.values()), strict=True):
+        known = {
+            "label": evidence.table.read("prediction"),
+            "source_id": np.arange(700),
+            "part": parts,
+        }
+        sets.append(input_set(role, evidence, MemoryTable(known)))
+    return sets
+
+
+def test_the_measure_sees_torchs_memory():
+    assert peak_growth(lambda: torch.ones(10**8).sum())[1] > 300e6
 
 
 @pytest.mark.parametrize("depth", ["head", "all"])
 @pytest.mark.parametrize("name", DETECTORS)
 def test_every_detector_fits_in_bounded_memory_at_every_depth(name, depth):
-    model, layout, (reference, clean, attacked) = analysed(depth)
-    detector = plugins.load(DETECTORS[name])()
-    tracemalloc.start()
+    detector, sets = create_detector(name), sets_at(depth)
+    reference = sets[0].evidence.part(Part.REFERENCE).table
     try:
-        prepared = Prepared(detector, detector.prepare(Reference.read(reference), 0), layout, model)
-        fitted = detector.fit(prepared.examples([clean, attacked])([1]), 0)
-        scores = prepared.score(prepared.measure(reference), fitted)
-        peak = tracemalloc.get_traced_memory()[1]
+        fitted, peak = peak_growth(lambda: fit_detector(detector, sets, reference, 0))
     except UndefinedDetectorError:
         assert name == "wsr1"
         return
-    finally:
-        tracemalloc.stop()
     # Dense outer edges alone would take 1,200 MB.
-    assert peak < 250e6 and len(np.unique(scores)) > 1
+    assert peak < 400e6 and len(np.unique(fitted.calibration)) > 1

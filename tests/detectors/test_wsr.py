@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import wasserstein_distance
 
-from relgraph.detectors.inputs import Examples, Measured
-from relgraph.detectors.wsr import Wsr1, Wsr2
+from relgraph.detectors.examples import Examples, Measured
+from relgraph.detectors.paper.wsr import Wsr1, Wsr2
 from relgraph.errors import UndefinedDetectorError
 
 
@@ -49,7 +49,9 @@ def test_wsr_equals_scipys_distances(n_classes, n_rows, n_nodes, spread, kind, s
     predictions, attacks = rng.integers(n_classes, size=n_rows), np.arange(n_rows) % 2
     labels = np.where(np.arange(n_rows) % 7 == 6, -1, predictions)
     degrees = rng.integers(-spread, spread + 1, (n_rows, n_nodes))
-    examples = Examples(degrees, predictions, labels, attacks, np.arange(n_rows), n_classes)
+    examples = Examples(
+        degrees, predictions, labels, attacks > 0, attacks, np.arange(n_rows), n_classes
+    )
     new = Measured(rng.integers(-2 * spread, 2 * spread, (8, n_nodes)), np.arange(8) % n_classes)
     rows = zip(new.features, new.predictions, strict=True)
     expected = [literal_wsr(examples, z, c, kind is Wsr1) for z, c in rows]
@@ -65,7 +67,9 @@ def test_the_tables_do_not_grow_with_the_reference_sets_and_the_note_counts_pool
         rng = np.random.default_rng(0)
         classes, attacks = rng.integers(2, size=n_rows), np.arange(n_rows) % 2
         degrees = rng.integers(5, size=(n_rows, 3)) - attacks[:, None]
-        return Wsr1().fit(Examples(degrees, classes, classes, attacks, np.arange(n_rows), 4), 0)
+        return Wsr1().fit(
+            Examples(degrees, classes, classes, attacks > 0, attacks, np.arange(n_rows), 4), 0
+        )
 
     small, large = fit(400), fit(40_000)
     assert {k: v.shape for k, v in small.items()} == {k: v.shape for k, v in large.items()}

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from relgraph.detectors.store import CLEAN
+from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.evaluation.bootstrap import Resampling
 from relgraph.evaluation.detection import detection_by_seed, differences, over_seeds
-from relgraph.evaluation.formats import to_csv, to_markdown
+from relgraph.evaluation.formats import to_csv, to_latex, to_markdown
 from relgraph.evaluation.runs import Case, Run
 
 
@@ -61,4 +61,21 @@ def test_seeds_are_averaged_and_differences_are_paired():
 def test_text_stays_text():
     table = pd.DataFrame({"score": [-1.5], "file": ["=1+1,\n<b>|.png"]})
     assert pd.read_csv(io.StringIO(to_csv(table))).iloc[0].tolist() == [-1.5, "'=1+1,\n<b>|.png"]
-    assert to_markdown(table).splitlines()[2] == r"| -1.500 | =1+1, \<b\>\|.png |"
+    assert to_markdown(table).splitlines()[2] == r"| -1.500  | =1+1, \<b\>\|.png |"
+
+
+def test_latex_is_escaped_and_whole():
+    table = pd.DataFrame({"my_name": ["[a]*&\\input{x}|<>~"] * 40, "auroc": 0.5})
+    with pd.option_context("styler.render.max_elements", 10):
+        lines = to_latex(table).splitlines()
+    assert lines[:3] == [r"\begin{tabular}{lr}", r"\toprule", r"my\_name & auroc \\"]
+    text = (
+        r"{[}a]{*}\&\textbackslash{}input\{x\}\textbar{}\textless{}\textgreater{}\textasciitilde{}"
+    )
+    assert lines[4:-2] == [rf"{text} & 0.500 \\"] * 40
+
+
+def test_markdown_keeps_names_that_look_like_numbers_and_the_head_of_an_empty_table():
+    table = pd.DataFrame({"experiment": ["007", "1e3"]})
+    assert to_markdown(table).split()[5::3] == ["007", "1e3"]
+    assert to_markdown(table[:0]).startswith("| experiment")

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from relgraph import GraphExtractor
-from relgraph.graphs.collection import layer_columns
+from relgraph.graphs.tracing.activations import ActivationRecorder
 
 
 class SequenceFirst(nn.Module):
@@ -20,9 +20,10 @@ class SequenceFirst(nn.Module):
 
 @pytest.mark.parametrize("n_tokens", [1, 2, 3, 6])
 def test_a_transformers_layers_do_not_depend_on_the_batch_size(n_tokens):
-    extractor, images = GraphExtractor(SequenceFirst(n_tokens)), torch.rand(7, 1, 3, 4)
-    expected = extractor.extract(images, layers=True).table
-    found = extractor.extract(images[:n_tokens], layers=True).table
-    assert layer_columns(found) == layer_columns(expected)
-    for name in layer_columns(found):
-        np.testing.assert_allclose(found.read(name), expected.read(name)[:n_tokens], atol=1e-5)
+    recorder, images = ActivationRecorder(SequenceFirst(n_tokens)), torch.rand(7, 1, 3, 4)
+    expected, found = recorder(images), recorder(images[:n_tokens])
+    beside_graphs = GraphExtractor(recorder.model).extract(images[:n_tokens], recorder).table
+    assert found.keys() == expected.keys() >= {"layer_1"}
+    for name, values in found.items():
+        np.testing.assert_allclose(values, expected[name][:n_tokens], atol=1e-5)
+        np.testing.assert_array_equal(values, beside_graphs.read(name))

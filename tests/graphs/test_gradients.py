@@ -9,7 +9,8 @@ from zennit.composites import GuidedBackprop
 
 from relgraph import GraphExtractor
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
-from relgraph.graphs.options import RULES
+from relgraph.graphs.settings import RULE_NAMES
+from relgraph.graphs.tracing.activations import ActivationRecorder
 from relgraph.models.networks import dense_head
 from tests.graphs.test_whole_network import Residual, settled
 from tests.reference import dense as reference
@@ -71,12 +72,12 @@ def test_the_adaptive_attack_has_a_gradient(rule):
     assert torch.autograd.grad(degree.square().sum(), inputs)[0].any()
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", RULE_NAMES)
 def test_no_activation_outlives_its_batch(rule):
     model, held = nn.Sequential(nn.Linear(5, 4), nn.ReLU(), nn.Linear(4, 3)), []
     model[1].register_forward_hook(
         lambda *call: held.append(weakref.ref(call[2].untyped_storage()))
     )
     extractor = GraphExtractor(model, keep=0.5, rule=rule)
-    extractor.extract(torch.rand(600, 5), layers=True, nodes=True)
+    extractor.extract(torch.rand(600, 5), ActivationRecorder(extractor.model), nodes=True)
     assert len(held) > 2 and all(storage() is None for storage in held)

@@ -15,6 +15,7 @@ from zennit.types import Activation, Linear
 
 from relgraph import GraphExtractor
 from relgraph.errors import UnsupportedModelError
+from relgraph.graphs.tracing.activations import ActivationRecorder
 from relgraph.models.networks import Classifier
 from tests.reference import dense as reference
 from tests.reference.whole_network import Literal
@@ -163,7 +164,7 @@ def test_common_architectures(library, name, side):
     create = timm.create_model if library == "timm" else torchvision.models.get_model
     model, images = create(name, num_classes=7), torch.rand(2, 3, side, side)
     extractor = GraphExtractor(Classifier(settled(model), [0.5], [0.25]), "all")
-    graphs = extractor.extract(images, layers=True, nodes=True)
+    graphs = extractor.extract(images, ActivationRecorder(model), nodes=True)
     assert graphs.layout.sizes[0] == 7 and graphs.layout.sizes[-1] == 3
     source, target, relevance = graphs.edges(1)
     assert (source < target).all() and (relevance > 0).all() and len(source) > 1000
@@ -225,7 +226,7 @@ def test_a_transformers_head_works_and_deeper_graphs_name_the_obstacle():
     model = timm.create_model("vit_tiny_patch16_224", img_size=32, depth=1, num_classes=5)
     images = torch.rand(3, 3, 32, 32)
     for depth in ("head", "auto"):
-        graphs = GraphExtractor(model, depth).extract(images, layers=True, nodes=True)
+        graphs = GraphExtractor(model, depth).extract(images, ActivationRecorder(model), nodes=True)
         assert graphs.layout.sizes == [5, 192]
     with pytest.raises(UnsupportedModelError, match=r'`layer_norm` in `norm`.*depth="head"'):
         GraphExtractor(model, "all")(images)

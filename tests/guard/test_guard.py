@@ -1,5 +1,6 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,14 @@ from torch.utils.data import DataLoader, TensorDataset
 from relgraph import Guard, RelgraphError
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.gradient import Bim
-from relgraph.detectors.conformal import expected_false_alarms
-from relgraph.guarding.images import labelled_sample
+from relgraph.detectors.statistics.conformal import expected_false_alarms
+from relgraph.guard.images import labelled_sample
 from tests.stages import QUICK, digit_guard, digit_model
 
 
 @pytest.fixture
 def guard():
-    return Guard(digit_guard().contents)
+    return replace(digit_guard())
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_it_catches_a_new_attack_and_keeps_its_rate_of_false_alarms(guard, fresh
     assert list(verdicts.columns) == ["prediction", "score", "p_value", "flagged"]
     assert verdicts.prediction.tolist() == model(fresh).argmax(1).tolist()
     assert verdicts.flagged.equals(verdicts.score > guard.threshold)
-    low, high = expected_false_alarms(len(guard.contents.screen.calibration), len(fresh), 0.05)
+    low, high = expected_false_alarms(len(guard.detector.calibration), len(fresh), 0.05)
     assert low <= verdicts.flagged.mean() <= high
     attacked = run_attack(Bim(eps=0.12), model, fresh, labels[700:])
     assert guard.scan(attacked.images[attacked.success]).flagged.mean() > 0.4
@@ -44,7 +45,7 @@ def test_the_fast_setting_makes_no_graphs_and_is_saved(fresh, tmp_path, monkeypa
     model, images, labels = digit_model()
     fast = Guard.fit(model, images[:700], labels[:700], detector="fused-nograph", **QUICK)
     fast.save(tmp_path / "guard")
-    monkeypatch.delattr("relgraph.GraphExtractor.propagate")
+    monkeypatch.delattr("relgraph.GraphExtractor.groups")
     pd.testing.assert_frame_equal(
         Guard.load(tmp_path / "guard", model).scan(fresh), fast.scan(fresh)
     )
@@ -115,7 +116,7 @@ def test_a_loader_and_normalisation_and_each_guard_has_its_own_key(tmp_path):
         Guard.load(tmp_path / "guard", raw).scan(images).prediction.tolist()
         == model(images).argmax(1).tolist()
     )
-    assert guard.contents.screen.analyser.key != digit_guard().contents.screen.analyser.key
+    assert guard.extractor.key != digit_guard().extractor.key
 
 
 def test_two_classes():
@@ -126,12 +127,12 @@ def test_two_classes():
 
 def test_a_loader_sorted_by_class_is_sampled_evenly():
     loader = DataLoader(TensorDataset(torch.rand(1000, 1, 2, 2), torch.arange(1000) // 250), 50)
-    images, labels = labelled_sample(loader, None, 200, np.random.default_rng(0))
+    images, labels, _ = labelled_sample(loader, None, 200, np.random.default_rng(0))
     assert len(images) == 200 and np.bincount(labels).min() > 35
 
 
 def test_calibrating_resets_the_threshold(guard, fresh):
-    with pytest.raises(RelgraphError, match="at least 99 images, not 98"):
+    with pytest.raises(RelgraphError, match="at least 99 calibration images, not 98"):
         guard.calibrate(fresh[:98], fpr=0.01)
     assert guard.fpr == 0.05
     guard.calibrate(fresh[:199], fpr=0.2)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from relgraph import Guard, RelgraphError
+from relgraph import RelgraphError
 from tests.stages import digit_guard, digit_model, quick_guard
 
 MODEL, IMAGES, LABELS = digit_model()
@@ -67,14 +67,13 @@ def test_identical_images_count_once():
     assert repeated.scan(IMAGES[700:]).flagged.mean() < 0.15
     with pytest.raises(RelgraphError, match=r"200 images, not 60\. Identical"):
         quick_guard(None, IMAGES[:60].repeat(5, 1, 1, 1), LABELS[:60].repeat(5))
-    with pytest.raises(RelgraphError, match=r"19 images, not 10\. Identical"):
+    with pytest.raises(RelgraphError, match=r"19 calibration images, not 10\. Identical"):
         repeated.calibrate([FRESH[:10]] * 5)
 
 
 def test_a_guard_that_cannot_flag_says_so_until_it_is_calibrated():
-    contents = digit_guard().contents
-    screen = replace(contents.screen, calibration=contents.screen.calibration[:15])
-    guard = Guard(replace(contents, screen=screen))
+    fitted = digit_guard().detector
+    guard = replace(digit_guard(), detector=replace(fitted, calibration=fitted.calibration[:15]))
     with pytest.raises(RelgraphError, match=r"can flag nothing.*19 calibration images, not 15"):
         guard.scan(FRESH)
     guard.calibrate(FRESH)

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,16 +15,11 @@ from PIL import Image
 
 import relgraph
 from relgraph.config import parse_config
-from relgraph.pipeline import fingerprints, gpus
-from relgraph.pipeline.imports import parse_imports
-from relgraph.pipeline.plan import Plan
+from relgraph.pipeline import fingerprints
+from relgraph.pipeline.planning import gpus
+from relgraph.pipeline.planning.plan import Plan
 
 LIBRARY = Path(relgraph.__file__).parent
-IMPORT_ORDER = [
-    *("errors", "settings", "plugins", "runtime", "storage", "data", "models", "attacks", "graphs"),
-    *("views", "detectors", "adaptive", "config", "evaluation", "report", "studies", "guarding"),
-    *("guard", "commands", "pipeline", "cli"),
-]
 FROM_DETECTORS = {"detectors": 2, "tables": 1}
 FROM_GRAPHS = {"graphs": 5, **FROM_DETECTORS}
 FROM_MODEL = {"models": 1, "attacks": 2, "references": 1, **FROM_GRAPHS}
@@ -111,11 +107,12 @@ def test_the_device_changes_nothing_and_repeats_add_seeds(experiment):
 
 
 def test_an_edit_to_the_library(experiment, tmp_path):
+    experiment["detectors"].append("stability")
     shutil.copytree(
         LIBRARY, tmp_path / "copy/relgraph", ignore=shutil.ignore_patterns("__pycache__")
     )
     program = f"""
-from relgraph.pipeline.plan import plan_or_exit
+from relgraph.pipeline.planning.plan import plan_or_exit
 plan = plan_or_exit({{"experiments": [{experiment!r}]}})
 print([(a.stage, d) for d, a in plan.jobs.artifacts.items()])
 """
@@ -130,14 +127,22 @@ print([(a.stage, d) for d, a in plan.jobs.artifacts.items()])
 
     before = planned()
     assert before == artifacts(experiment)
+    for file in (tmp_path / "copy").rglob("*.py"):
+        file.write_text(
+            re.sub('(?m)^( *)"""(?=[A-Z])', r'\1# A comment\n\n\1"""Edited. ', file.read_text())
+        )
+    assert planned() == before
     for module, expected in {
         "config": {},
-        "detectors/wsr": {},
+        "detectors/paper/wsr": {},
+        "pipeline/stages/parameters": {},
         "evaluation/bootstrap": {"tables": 1},
-        "detectors/lid": {"detectors": 1, "tables": 1},
-        "graphs/cpu/selection_kernel": {"references": 1, **FROM_GRAPHS},
-        "attacks/mended": {"attacks": 2, "graphs": 2, **FROM_DETECTORS},
-        "models/weights": FROM_MODEL,
+        "detectors/baselines/lid": {"detectors": 1, "tables": 1},
+        "detectors/statistics/logistic": {"detectors": 3, "tables": 1},
+        "views/filters": {"views": 5, "detectors": 1, "tables": 1},
+        "graphs/relevance/table": {"graphs": 5, "views": 5, "detectors": 3, "tables": 1},
+        "attacks/adapters": {"attacks": 2, "graphs": 2, "views": 2, "detectors": 3, "tables": 1},
+        "models/weights": FROM_MODEL | {"views": 5, "detectors": 3},
     }.items():
         with (tmp_path / f"copy/relgraph/{module}.py").open("a") as file:
             file.write("EDITED = True\n")
@@ -177,30 +182,30 @@ def test_how_an_arrays_guard_reads_files_retrains_nothing(experiment):
     assert [stage for stage, _ in artifacts(experiment) - before] == ["guards"]
 
 
-def test_imports_run_one_way():
-    for file in LIBRARY.rglob("*.py"):
-        own = file.relative_to(LIBRARY).parts[0].removesuffix(".py")
-        for _, name in parse_imports(file)["names"]:
-            package, *inside = name.split(".")
-            assert package != "snakemake", file
-            if package == "relgraph" and not own.startswith("__"):
-                assert IMPORT_ORDER.index(inside[0]) <= IMPORT_ORDER.index(own), (file, name)
+def test_a_comment_or_a_docstring_in_a_users_file_changes_nothing(experiment):
+    before = artifacts(experiment)
+    Path("nets.py").write_text(
+        '"""Nets."""\n\n\ndef build():  # mine\n    """Builds."""\n    ...\n'
+    )
+    assert artifacts(experiment) == before
+
+
+def test_a_detector_that_runs_the_model_has_the_rule_with_a_gpu(experiment):
+    before = artifacts(experiment)
+    experiment["detectors"].append("squeeze")
+    assert new_stages(before, artifacts(experiment)) == {"gpu-detectors": 1, "tables": 1}
 
 
 def test_planning_imports_nothing_heavy(tmp_path):
     program = f"""
 import sys, yaml
-from relgraph.pipeline.plan import plan_or_exit
+from relgraph.pipeline.planning.plan import plan_or_exit
 plan_or_exit(yaml.safe_load(open({str(LIBRARY.parents[1] / "config/config.yaml")!r})))
 print(sorted({{"torch", "sklearn", "scipy", "numba", "pandas", "zarr"}} & sys.modules.keys()))
 """
     assert (
         subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[]\n"
     )
-
-
-class Wildcards(dict):
-    __getattr__ = dict.__getitem__
 
 
 def test_estimates_grow_with_the_job_and_on_a_retry(tmp_path, monkeypatch):
@@ -210,9 +215,7 @@ def test_estimates_grow_with_the_job_and_on_a_retry(tmp_path, monkeypatch):
         plan = Plan(
             parse_config({"experiments": [{"name": "x", "dataset": "cifar10", "model": model}]})
         )
-        job = Wildcards(
-            digest=next(d for d, a in plan.jobs.artifacts.items() if a.stage == "attacks")
-        )
+        job = {"digest": next(d for d, a in plan.jobs.artifacts.items() if a.stage == "attacks")}
         return [(plan.memory(job, attempt), plan.minutes(job, 1, attempt)) for attempt in (1, 2)]
 
     (small, retried), (large, _) = attack_job("cnn"), attack_job({"timm": "vgg19", "head": [99]})

@@ -57,7 +57,10 @@ def test_a_guard_gives_its_old_verdicts(model, copies, tmp_path, version, resize
     image.save(tmp_path / "large.png")
     for own in (guard, Guard.load(tmp_path / "newest", model)):
         verdicts = own.scan(copies.read("image"))
-        assert np.isclose(verdicts.score, expected.score, atol=0.01).mean() > 0.9
-        assert (verdicts.flagged != expected.flagged).sum() <= 1
+        assert verdicts.flagged.equals(expected.flagged) and 0 < expected.flagged.mean() < 1
+        assert verdicts.prediction.equals(expected.prediction)
+        # Another CPU's rounding may swap an edge at a cutoff, which moves a few scores a little.
+        gaps = (verdicts.score - expected.score).abs()
+        assert gaps.median() < 1e-3 and gaps.max() < 0.05
         found = own.read_image(tmp_path / "large.png")[0]
         np.testing.assert_array_equal(found, np.asarray(resized(image)) / np.float32(255))

@@ -5,10 +5,10 @@ import pytest
 import torch
 from scipy import ndimage
 
-from relgraph import GraphExtractor
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
+from relgraph.graphs.settings import GraphSettings
 from relgraph.views import filters
 from relgraph.views.drawing import draw_views, keyed_generators
-from relgraph.views.measuring import compare_views
 from relgraph.views.settings import Kind, View
 from tests.reference.dense import as_dict
 from tests.stages import digit_model
@@ -43,9 +43,10 @@ def test_the_filters_are_scipys():
 @pytest.mark.usefixtures("either_path")
 def test_the_comparison_equals_a_literal_one():
     model, images, _ = digit_model()
-    extractor, images = GraphExtractor(model, "all"), images[:3]
-    own, mirrored = extractor.extract(images, layers=True), extractor(images.flip(-1))
-    found = compare_views(extractor, images, own, [View(kind="blur"), View(kind="mirror")], b"")
+    views, images = [View(kind="blur"), View(kind="mirror")], images[:3]
+    extractor = EvidenceExtractor(model, {"graphs", "views"}, GraphSettings(), views)
+    own, mirrored = extractor.graphs(images), extractor.graphs(images.flip(-1))
+    found = extractor.compare_views(images, extractor.without_views(images).table)
     for image, layer in np.ndindex(3, own.layout.n_measured_layers):
         nodes = range(*own.layout.starts[layer : layer + 2])
         first, second = (

@@ -7,7 +7,7 @@ import time
 import psutil
 
 
-def kill_after(project, seconds):
+def kill_when(project, is_due):
     """Start a run, and `kill -9` all its processes. Tell whether it was still running."""
     run = subprocess.Popen(
         project.command("--cores", "2"),
@@ -15,9 +15,10 @@ def kill_after(project, seconds):
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        run.wait(seconds)
-        return False
+    while not is_due():
+        if run.poll() is not None:
+            return False
+        time.sleep(0.003)
     main = psutil.Process(run.pid)
     main.suspend()
     for process in [*main.children(recursive=True), main]:

@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 from sklearn.datasets import load_digits
 
-from relgraph.evaluation.names import TABLES
+from relgraph.evaluation.description import TABLES
 
 ROOT = Path(__file__).parents[2]
 COMPARED_TABLES = [name for name in TABLES if name != "cost"]

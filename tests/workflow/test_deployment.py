@@ -41,10 +41,12 @@ def test_the_conda_environment_has_the_dependencies_and_no_path():
 
 def test_a_job_needs_no_module_that_windows_lacks():
     program = """
-import sys
-import psutil  # whose Linux half needs it
-sys.modules.update(resource=None)
-from relgraph.pipeline import running
-running._peak_megabytes()
+import sys, types
+import relgraph.pipeline.running as running
+sys.modules.update(resource=None, psutil=types.ModuleType("psutil"))
+usage = types.SimpleNamespace(memory_info=lambda: types.SimpleNamespace(peak_wset=2**21))
+sys.modules["psutil"].Process, sys.platform = lambda: usage, "win32"
+exec(open(running.__file__, encoding="utf-8").read(), on_windows := {})
+assert on_windows["_peak_megabytes"]() == 2
 """
     subprocess.run([sys.executable, "-c", program], check=True)

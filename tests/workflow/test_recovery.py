@@ -1,19 +1,20 @@
 import os
-import random
 import subprocess
 
 import pytest
 
-from tests.workflow.disturbances import assert_kept, kill_after, small_disk, unlock
+from tests.workflow.disturbances import assert_kept, kill_when, small_disk, unlock
 from tests.workflow.project import Project
 
 
 def test_kills_change_nothing_and_lose_nothing(finished, tmp_path):
-    project, moments = Project(tmp_path), random.Random(0)
-    for _ in range(3):
+    project = Project(tmp_path)
+    # During training, and while a shard of graphs and then one of views is being written.
+    for sign in ("models/*/checkpoint.*", "graphs/*/.*.partial", "views/*/.*.partial"):
         kept = project.finished_files()
-        kill_after(project, moments.uniform(5, 10))
+        assert kill_when(project, lambda sign=sign: any(tmp_path.glob(f"results/store/{sign}")))
         assert_kept(project, kept)
+        assert len(kept) < len(project.finished_files()) < len(finished.finished_files())
         unlock(project)
     kept = project.finished_files()
     project.run("--cores", "1")  # and another order of jobs

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 
 import relgraph
@@ -40,6 +41,22 @@ def test_the_tables_follow_from_the_scores(finished):
     assert np.isclose(row.tpr_at_5, (scores.p_value[attacked] <= 0.05).mean())
     assert np.isclose(row.fpr_at_5, (scores.p_value[~attacked] <= 0.05).mean())
     assert set(scores.source_id[attacked]) <= set(scores.source_id[~attacked & correct])
+
+
+def test_the_false_alarms_follow_from_the_scores(finished):
+    scores = pd.read_csv(finished.folder / "results/small/scores.csv").query("fitted_on == 'all'")
+    table = pd.read_csv(finished.folder / "results/tables/false-alarms.csv")
+    assert table.detector.tolist() == ["wsr2", "fused", "Roughness"]
+    for row in table.itertuples():
+        rows = dict(list(scores[scores.detector == row.detector].groupby("set")))
+        clean = rows["clean"]
+        rows["mistakes"] = clean[clean.label != clean.prediction]
+        for name in ("clean", "mistakes", "noise", "jpeg"):
+            assert getattr(row, name) == pytest.approx((rows[name].p_value <= 0.05).mean())
+        assert row.clean_low <= row.clean <= row.clean_high < 0.2
+        assert rows["noise"].source_id.tolist() == clean.source_id.tolist()
+    # Noise of the attack's size makes an image rougher, and so is scored as another image.
+    assert row.noise != row.clean
 
 
 def test_a_store_holds_what_the_extractor_gives(finished):
@@ -103,12 +120,9 @@ def test_the_guard_scores_as_the_benchmark_did_under_a_key_of_its_own(finished):
     assert 0.8 < np.corrcoef(guard.scan(images).score, scores.score)[0, 1] < 0.99999
     assert guard.summary.false_alarms == (scores.p_value <= 0.05).mean()
 
-    screen = guard.contents.screen
     (key,) = finished.folder.glob("results/store/keys/*/key.safetensors")
-    same_key = replace(screen, analyser=replace(screen.analyser, key=read_key(key)))
-    np.testing.assert_allclose(
-        same_key.score(torch.from_numpy(images).float())[1], scores.score, atol=0.02
-    )
+    guard.extractor = replace(guard.extractor, key=read_key(key))
+    np.testing.assert_allclose(guard.scan(images).score, scores.score, atol=0.02)
 
 
 def test_a_bad_config_stops_before_any_job(tmp_path):

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from relgraph import GraphExtractor
-from relgraph.studies.ablation import silence
+from relgraph.evaluation.ablation import silence
 
 
 def test_a_silenced_node_no_longer_reaches_the_logits():

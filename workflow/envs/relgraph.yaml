@@ -23,6 +23,7 @@ dependencies:
       - safetensors>=0.8
       - scikit-learn>=1.6
       - scipy>=1.15
+      - tabulate>=0.9
       - timm>=1.0.21
       - torch>=2.11
       - torchattacks==3.5.1

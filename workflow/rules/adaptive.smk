@@ -1,7 +1,11 @@
 rule attack_detector:
     """Attack the model and a fitted detector together."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
+        detector=detector_files,
+        scores=score_files,
+        key=made_by(rules.draw_key.output.key),
     output:
         images="results/store/adaptive/{digest}/{shard}.zip",
     log:

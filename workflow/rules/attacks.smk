@@ -1,7 +1,8 @@
 rule attack_images:
     """Make one shard of an adversarial set."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
     output:
         images="results/store/attacks/{digest}/{shard}.zip",
     log:

@@ -1,11 +1,13 @@
-from relgraph.pipeline.gpus import gpus_to_request
-from relgraph.pipeline.plan import plan_or_exit
+from relgraph.pipeline.planning.gpus import gpus_to_request
+from relgraph.pipeline.planning.plan import plan_or_exit
 from relgraph.pipeline.running import FOR_JOBS
-from relgraph.pipeline.studies import STUDIES
+from relgraph.pipeline.planning.studies import STUDIES
 
 plan = plan_or_exit(config, workflow.overwrite_configfiles or workflow.configfiles)
 # In the config, not in params: where a user's files lie must not change a job's cache key.
 config[FOR_JOBS] = plan.for_jobs
+# A rule names the outputs that it reads, and the plan knows their digests and shards.
+made_by = plan.made_by
 
 
 wildcard_constraints:

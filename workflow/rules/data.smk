@@ -1,7 +1,5 @@
 rule prepare_dataset:
     """Decode and split a user's images."""
-    input:
-        plan.inputs,
     output:
         dataset="results/store/datasets/{digest}/dataset.zip",
     log:
@@ -31,3 +29,6 @@ use rule prepare_dataset as download_dataset with:
 
 localrules:
     download_dataset,
+
+
+dataset_file = made_by(rules.prepare_dataset.output.dataset, rules.download_dataset.output.dataset)

@@ -1,7 +1,9 @@
 rule extract_graphs:
     """Make one shard of graphs, and of the activations that the baselines use."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
+        images=made_by(rules.attack_images.output.images),
     output:
         graphs="results/store/graphs/{digest}/{shard}.zip",
         activations="results/store/activations/{digest}/{shard}.zip",
@@ -27,7 +29,8 @@ rule extract_graphs:
 rule record_reference:
     """Record the activations of the reference images."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
     output:
         activations="results/store/references/{digest}/activations.zip",
     log:

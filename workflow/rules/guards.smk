@@ -1,7 +1,11 @@
 rule pack_guard:
     """Save a fitted detector as a guard, under a new secret key."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
+        graphs=made_by(rules.extract_graphs.output.graphs),
+        detector=detector_files,
+        scores=score_files,
     output:
         guard="results/store/guards/{digest}/guard.safetensors",
     log:

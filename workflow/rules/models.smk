@@ -1,7 +1,5 @@
 rule download_weights:
     """Fetch a timm model's published weights, on the submit host."""
-    input:
-        plan.inputs,
     output:
         weights="results/store/published/{digest}/weights.safetensors",
     log:
@@ -24,7 +22,8 @@ rule download_weights:
 rule train_model:
     """Train a classifier or adopt given weights, and check its accuracy."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        published=made_by(rules.download_weights.output.weights),
     output:
         model="results/store/models/{digest}/model.safetensors",
     log:

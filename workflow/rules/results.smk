@@ -1,7 +1,11 @@
 rule make_tables:
     """Compute every table, across all experiments."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        images=made_by(rules.attack_images.output.images),
+        graphs=made_by(rules.extract_graphs.output.graphs),
+        scores=score_files,
+        adaptive=made_by(rules.attack_detector.output.images),
     output:
         index="results/store/tables/{digest}/index.json",
         checksums="results/store/tables/{digest}/checksums.json",
@@ -25,7 +29,12 @@ rule make_tables:
 rule draw_report:
     """Draw the figures, and the page that holds them."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        images=made_by(rules.attack_images.output.images),
+        graphs=made_by(rules.extract_graphs.output.graphs),
+        scores=score_files,
+        adaptive=made_by(rules.attack_detector.output.images),
+        tables=made_by(rules.make_tables.output.index),
     output:
         page="results/store/reports/{digest}/report.html",
         checksums="results/store/reports/{digest}/checksums.json",

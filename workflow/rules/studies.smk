@@ -1,7 +1,13 @@
 rule silence_nodes:
     """Measure accuracy and detection without the nodes of WSR's set S."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
+        images=made_by(rules.attack_images.output.images),
+        graphs=made_by(rules.extract_graphs.output.graphs),
+        activations=made_by(rules.extract_graphs.output.activations),
+        detector=detector_files,
+        scores=score_files,
     output:
         rows="results/store/ablations/{digest}/rows.json",
         checksums="results/store/ablations/{digest}/checksums.json",
@@ -26,7 +32,12 @@ rule silence_nodes:
 rule make_study:
     """Compare a study's variants, in a table and a figure."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        images=made_by(rules.attack_images.output.images),
+        graphs=made_by(rules.extract_graphs.output.graphs),
+        detector=detector_files,
+        scores=score_files,
+        ablations=made_by(*rules.silence_nodes.output),
     output:
         table="results/store/studies/{digest}/table.csv",
         figure="results/store/studies/{digest}/figure.pdf",

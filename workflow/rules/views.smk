@@ -1,7 +1,5 @@
 rule draw_key:
     """Draw the key that random views come from."""
-    input:
-        plan.inputs,
     output:
         key="results/store/keys/{digest}/key.safetensors",
     log:
@@ -22,9 +20,14 @@ rule draw_key:
 
 
 rule compare_views:
-    """Measure how one shard of graphs holds up across views."""
+    """Measure how one shard of inputs holds up across views."""
     input:
-        plan.inputs,
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
+        images=made_by(rules.attack_images.output.images),
+        graphs=made_by(rules.extract_graphs.output.graphs),
+        activations=made_by(rules.extract_graphs.output.activations),
+        key=made_by(rules.draw_key.output.key),
     output:
         views="results/store/views/{digest}/{shard}.zip",
     log:

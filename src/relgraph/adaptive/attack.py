@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from relgraph.adaptive.inputs import SmoothInputs
-from relgraph.attacks.margins import margin, movable, per_image
-from relgraph.detectors.screen import Screen
+from relgraph.attacks.geometry import movable, per_image
+from relgraph.attacks.threat import Norm, Threat
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
+from relgraph.detectors.fitted import FittedDetector
 
 _MOMENTUM = 0.4
 _FIRST_STEP, _LAST_STEP = 0.3, 0.02  # of ε
@@ -17,39 +19,42 @@ _IMPATIENCE = 0.7
 
 
 def evade(
-    screen: Screen,
+    fitted: FittedDetector,
+    extractor: EvidenceExtractor,
+    threat: Threat,
     images: Tensor,
     labels: Tensor,
-    eps: float,
     steps: int,
     draws: int,
-    fpr: float,
     rng: np.random.Generator,
 ) -> Tensor:
     """For each image, the misclassified copy within ε that the detector scored lowest.
 
     An image is left alone once it passes unflagged. One that was never fooled comes back as it is.
     """
-    model = screen.analyser.extractor.model
+    assert threat.norm is Norm.LINF and threat.eps is not None
+    model, eps = extractor.model, threat.eps
     current, best = images.clone(), images.clone()
     lowest, velocity = np.full(len(images), np.inf), torch.zeros_like(images)
     left = torch.arange(len(images), device=images.device)
     caution = torch.ones(len(images), device=images.device)
     for step in range(steps + 1):
         tracked = current[left].requires_grad_()
-        margins = margin(model(tracked), labels[left])
+        margins = threat.criterion.margin(model(tracked), labels[left])
         (to_error,) = torch.autograd.grad(-margins.sum(), tracked)
         fooled = margins.detach() < 0
         if fooled.any():
             rows = left[fooled].cpu().numpy()
-            predictions, scores = screen.score(current[rows])
+            predictions, scores = extractor.predict_and_score(fitted, [current[rows]])
             better = (scores < lowest[rows]) & (predictions != labels[rows].cpu().numpy())
             lowest[rows[better]], best[rows[better]] = scores[better], current[rows[better]]
-        going_on = torch.as_tensor(screen.p_values(lowest) <= fpr, device=left.device)[left]
+        going_on = torch.as_tensor(fitted.flags(lowest), device=left.device)[left]
         left, to_error, fooled = left[going_on], to_error[going_on], fooled[going_on]
         if step == steps or not len(left):
             break
-        gradients = [_surrogate_gradient(screen, current[left], rng) for _ in range(draws)]
+        gradients = [
+            _surrogate_gradient(fitted, extractor, current[left], rng) for _ in range(draws)
+        ]
         velocity[left] = _MOMENTUM * velocity[left] - _unit(torch.stack(gradients).sum(0))
         to_error, to_quiet = (movable(g, current[left]) for g in (to_error, velocity[left]))
         # While the model holds out, the detector counts for less and less.
@@ -61,10 +66,12 @@ def evade(
     return best
 
 
-def _surrogate_gradient(screen: Screen, images: Tensor, rng: np.random.Generator) -> Tensor:
-    tracked, prepared = images.detach().requires_grad_(), screen.prepared
-    inputs = SmoothInputs(screen.analyser, tracked, rng)
-    score = prepared.detector.surrogate(inputs, prepared.state, screen.fitted)
+def _surrogate_gradient(
+    fitted: FittedDetector, extractor: EvidenceExtractor, images: Tensor, rng: np.random.Generator
+) -> Tensor:
+    tracked = images.detach().requires_grad_()
+    inputs = SmoothInputs(extractor, tracked, rng)
+    score = fitted.detector.surrogate(inputs, fitted.prepared, fitted.state)
     return torch.autograd.grad(score.sum(), tracked)[0].nan_to_num(0, 0, 0)
 
 

@@ -1,35 +1,60 @@
 """What a detector's surrogate sees: the attributes of `Inputs`, as tensors with gradients."""
 
+import copy
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Self, cast
 
 import numpy as np
 from torch import Tensor
 
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
-from relgraph.detectors.screen import Analyser
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.views.comparison import Comparison
 from relgraph.views.drawing import draw_views
 
 
 class SmoothInputs:
-    def __init__(self, analyser: Analyser, images: Tensor, rng: np.random.Generator) -> None:
-        self._analyser, self._rng = analyser, rng
-        self.images, self.model = images, analyser.extractor.model
-        self.graphs = SmoothGraphs(analyser.extractor, images)
-        self.logits, self.activations = self.graphs.logits, self.graphs.activations
+    def __init__(
+        self, extractor: EvidenceExtractor, images: Tensor, rng: np.random.Generator
+    ) -> None:
+        self._extractor, self._rng, self.images, self.model = (
+            extractor,
+            rng,
+            images,
+            extractor.model,
+        )
+        has_graphs = "graphs" in extractor.needs
+        tape = self.graphs.trace.tape if has_graphs else extractor.activations.trace(images)
+        self.logits = tape.logits
+        self.activations = extractor.activations.layers(tape, images.shape[1:])
 
     def __len__(self) -> int:
         return len(self.images)
 
-    @property
+    @cached_property
+    def graphs(self) -> SmoothGraphs:
+        return SmoothGraphs(self._extractor.graphs, self.images)
+
+    @cached_property
     def node_activations(self) -> Tensor:
-        return self.graphs.node_activations
+        return self.graphs.trace.network.node_activations()
 
     def view_statistic(self, name: str) -> Tensor:
         """Over freshly drawn views: the attacker knows their kinds, and not the key."""
-        return getattr(self._comparison, name)
+        return cast(Tensor, getattr(self._comparison, name))
+
+    @property
+    def degrees(self) -> Sequence[Tensor]:
+        return self.graphs.degree.split(self.graphs.layout.measured_sizes, 1)
+
+    def overlap(self, other: Self) -> Tensor:
+        return self.graphs.overlap(other.graphs)
 
     @cached_property
-    def _comparison(self) -> Comparison:
-        drawn = draw_views(self.images, self._analyser.views, [self._rng] * len(self))
-        return Comparison(self.graphs, [SmoothGraphs(self._analyser.extractor, v) for v in drawn])
+    def _comparison(self) -> Comparison["SmoothInputs"]:
+        drawn = draw_views(self.images, self._extractor.views, [self._rng] * len(self))
+        # A copy, since a cycle would hold every activation until the garbage collector ran.
+        return Comparison(
+            copy.copy(self), [SmoothInputs(self._extractor, v, self._rng) for v in drawn]
+        )

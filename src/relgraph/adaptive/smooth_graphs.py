@@ -5,9 +5,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from relgraph.graphs.activations import layer_activations, node_activations, pool
 from relgraph.graphs.extractor import GraphExtractor
-from relgraph.graphs.groups import Group
+from relgraph.graphs.selection.groups import Group
+from relgraph.graphs.tracing.activations import pool
 
 # Only edges near the cutoff carry gradient, so twice the kept ones are enough.
 _CANDIDATES = 2
@@ -19,23 +19,17 @@ def straight_through(exact: Tensor, smooth: Tensor) -> Tensor:
 
 
 class SmoothGraphs:
-    """The tensors of a batch. The graph itself is only worked out if a statistic is used."""
+    """The graphs of a batch. Relevance is only worked out if a statistic is used."""
 
     def __init__(self, extractor: GraphExtractor, images: Tensor) -> None:
         self._extractor, self._images = extractor, images
-        self._tape, self._network = extractor.trace(images, pool)
-        self.layout, self.logits = self._network.layout, self._tape.logits
-        positions = extractor.per_image_layers(images.shape[1:])
-        self.activations = list(layer_activations(self._tape, positions).values())
-
-    @cached_property
-    def node_activations(self) -> Tensor:
-        return node_activations(self._tape, self._network)
+        self.trace = extractor.trace(images, pool)
+        self.layout = self.trace.network.layout
 
     @cached_property
     def candidates(self) -> tuple[Tensor, ...]:
         """Source, target, relevance and membership, as (images × edges) padded with non-edges."""
-        parts = map(self._near_cutoff, self._extractor.groups(self._tape, self._network))
+        parts = map(self._near_cutoff, self._extractor.groups(self.trace))
         return tuple(torch.cat(column, 1) for column in zip(*parts, strict=True))
 
     @cached_property
@@ -46,7 +40,7 @@ class SmoothGraphs:
     @cached_property
     def importance(self) -> Tensor:
         """Its gradient sees only whether edges reach a node, which is most of what moves it."""
-        exact = self.logits.new_tensor(self._extractor(self._images.detach()).importance)
+        exact = self.trace.tape.logits.new_tensor(self._extractor(self._images.detach()).importance)
         _, target, _, kept = self.candidates
         arrivals = self._per_node(target, kept)
         per_arrival = exact / arrivals.detach().clamp_min(1)
@@ -63,6 +57,10 @@ class SmoothGraphs:
         empty = relevance.new_zeros(len(source), n_classes * len(feeding))
         return empty.scatter_add(1, columns, relevance * kept * is_outer)
 
+    @property
+    def sparse_outer_edges(self) -> Tensor:
+        return self.outer_edges
+
     def overlap(self, other: "SmoothGraphs") -> Tensor:
         """As `graphs.overlap.edge_overlap`."""
         (source, target, _, kept), theirs = self.candidates, other.candidates
@@ -72,7 +70,7 @@ class SmoothGraphs:
         also_kept = theirs[3].gather(1, order.gather(1, at)) * (their_keys.gather(1, at) == keys)
         shared = self._per_node(source, kept * also_kept)
         both = self._per_node(source, kept) + self._per_node(theirs[0], theirs[3])
-        sizes = self.layout.sizes[: self.layout.n_measured_layers]
+        sizes = self.layout.measured_sizes
         shared, both = (
             torch.stack([p.sum(1) for p in n.split(sizes, 1)], 1) for n in (shared, both)
         )

@@ -1,42 +1,33 @@
-"""The interface of an attack. Its modules import torch late, so that checking a config is quick."""
+"""The interface of an attack. It is free of torch, so that checking a config is quick."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
-from pydantic import field_validator
-
-from relgraph.settings import Positive, Settings
+from relgraph.attacks.threat import Norm
+from relgraph.settings import Settings
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
-class Attack(Settings, ABC):
-    """An attack's fields are its parameters in the config.
+class AttackSettings(Settings):
+    """What is known of an attack without running it."""
 
-    One with a field `eps` is held to that bound, in its `norm`.
-    """
-
-    norm: ClassVar[Literal["linf", "l2"]] = "linf"
+    norm: ClassVar[str] = Norm.LINF
+    """What a field named `eps` bounds: "linf" or "l2"."""
     passes: ClassVar[int] = 100
     """Roughly how many forward passes an image costs, to estimate a job's run time."""
     follows_gradients: ClassVar[bool] = False
     """If so, a model without a usable gradient is refused."""
+    is_deterministic: ClassVar[bool] = False
+    """If so, a copy depends neither on the seed nor on the other images of its batch."""
+
+
+class Attack(AttackSettings, ABC):
+    """Subclass this to add an attack. Its fields are its parameters in the config."""
 
     @abstractmethod
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         """Return copies in [0, 1] of correctly classified images. Torch is already seeded."""
-
-
-class LinfAttack(Attack):
-    eps: Positive = 8 / 255
-    """The largest change to a pixel, on the scale [0, 1]."""
-
-    @field_validator("eps")
-    @classmethod
-    def _is_on_the_unit_scale(cls, eps: float) -> float:
-        if eps > 1:
-            raise ValueError(f"pixels lie in [0, 1], so {eps:g} is impossible. Try {eps:g}/255")
-        return eps

@@ -1,43 +1,25 @@
 """Carlini and Wagner's L2 attack, batched, with a search over c for each image."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, ClassVar, Literal
+import torch
+from torch import Tensor, nn
 
 from relgraph.attacks.base import Attack
-from relgraph.settings import Count, NonNegative
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
+from relgraph.attacks.built_in import CarliniWagnerSettings
+from relgraph.attacks.deepfool import DeepFool
+from relgraph.attacks.geometry import CLEARANCE, lengths, movable, per_image
+from relgraph.attacks.threat import MISCLASSIFICATION
 
 _MOMENTUM = 0.5
 _RATE = 0.15
 
 
-class CarliniWagner(Attack):
+class CarliniWagner(CarliniWagnerSettings, Attack):
     """Minimises ‖δ‖² + c·max(margin + κ, 0) over the pixel box (Carlini and Wagner 2017).
 
     Steps are projected onto the box, so pixels at 0 or 1 move like any other.
     """
 
-    norm: ClassVar[Literal["l2"]] = "l2"
-    passes: ClassVar[int] = 300
-    follows_gradients: ClassVar[bool] = True
-    searches: Count = 30
-    """The most values of c that are tried for an image."""
-    steps: Count = 12
-    """Steps for each value of c."""
-    kappa: NonNegative = 0.0
-    """The margin by which the wrong class must win."""
-    tolerance: NonNegative = 0.01
-    """An image is done when two values of c in a row shorten δ by less than this share."""
-
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        import torch
-
-        from relgraph.attacks.deepfool import DeepFool
-        from relgraph.attacks.margins import lengths, movable
-
         # A start on the boundary gives c its scale: at the optimum, 2‖δ‖ = c‖∇margin‖.
         best = DeepFool(candidates=3).perturb(model, images, labels)
         shortest = images.new_full(labels.shape, torch.inf)
@@ -69,10 +51,6 @@ class CarliniWagner(Attack):
         pace: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The shortest success (else the last point), its length, and whether c was enough."""
-        import torch
-
-        from relgraph.attacks.margins import lengths, per_image
-
         current, best, velocity = start, start.clone(), torch.zeros_like(start)
         shortest, held = torch.full_like(c, torch.inf), torch.zeros_like(c, dtype=torch.bool)
         for step in range(self.steps):
@@ -89,10 +67,6 @@ class CarliniWagner(Attack):
 
     def _excess(self, model: nn.Module, points: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """How far the margin is from success, and its gradient."""
-        import torch
-
-        from relgraph.attacks.margins import CLEARANCE, margin
-
         tracked = points.detach().requires_grad_()
-        excess = margin(model(tracked), labels) + self.kappa + CLEARANCE
+        excess = MISCLASSIFICATION.margin(model(tracked), labels) + self.kappa + CLEARANCE
         return excess.detach(), torch.autograd.grad(excess.sum(), tracked)[0]

@@ -7,10 +7,12 @@ from torch import Tensor, nn
 
 from relgraph.attacks.base import Attack
 from relgraph.attacks.gradient_checks import refuse_masked_gradients
+from relgraph.attacks.threat import Norm, Threat
 from relgraph.errors import InputError
-from relgraph.runtime import device_of, exact_float32, for_evaluation, predict_logits, seeded
-
-_ROUNDING = 1e-5
+from relgraph.runtime import check_unit_range, device_of, predict_logits, seeded
+from relgraph.runtime.borrowing import for_evaluation
+from relgraph.runtime.precision import exact_float32
+from relgraph.storage.tables import Table
 
 
 @dataclass(frozen=True)
@@ -21,20 +23,8 @@ class Outcome:
     predictions: Tensor
     source_correct: Tensor
     success: Tensor
-    """The source is classified correctly, and its copy is not."""
-    l2: Tensor
-    linf: Tensor
-
-
-def check_unit_range(images: Tensor, what: str) -> None:
-    low, high = (float(extreme) for extreme in images.aminmax())
-    if low != low or high != high:
-        raise InputError(f"{what} hold NaN")
-    if low < 0 or high > 1:
-        raise InputError(
-            f"{what} run from {low:g} to {high:g}, outside [0, 1]. Normalisation belongs inside "
-            "the model, so that ε always means the same"
-        )
+    """The source is classified correctly, and its copy meets the threat's criterion."""
+    sizes: dict[Norm, Tensor]
 
 
 @torch.inference_mode(False)
@@ -56,24 +46,25 @@ def run_attack(
         if not isinstance(made, Tensor) or made.shape != sources[correct].shape:
             raise InputError(f"{type(attack).__name__} must return a tensor shaped like its images")
         copies[correct] = made.detach().float().cpu()
-    outcome = judge(model, sources, copies, labels, f"the images from {type(attack).__name__}")
-    check_bound(outcome, getattr(attack, "eps", None), attack.norm, type(attack).__name__)
-    return outcome
+    return judge(Threat.of(attack), model, sources, copies, labels, type(attack).__name__)
 
 
-def judge(model: nn.Module, sources: Tensor, copies: Tensor, labels: Tensor, what: str) -> Outcome:
+def images_and_labels(batch: Table) -> tuple[Tensor, Tensor]:
+    return torch.from_numpy(batch.read("image")), torch.from_numpy(batch.read("label"))
+
+
+def batch_seed(seed: int, index: int, shard: int = 0) -> tuple[int, ...]:
+    return seed, shard, index
+
+
+def judge(
+    threat: Threat, model: nn.Module, sources: Tensor, copies: Tensor, labels: Tensor, maker: str
+) -> Outcome:
     """Judge copies as they will be stored: float32 in [0, 1]."""
-    check_unit_range(copies, what)
+    check_unit_range(copies, f"the images from {maker}")
+    threat.check_budget(copies - sources, maker)
     correct = predict_logits(model, sources, len(sources)).argmax(1) == labels
-    predictions = predict_logits(model, copies, len(copies)).argmax(1)
-    change = (copies - sources).flatten(1)
-    success = correct & (predictions != labels)
-    return Outcome(copies, predictions, correct, success, change.norm(dim=1), change.abs().amax(1))
-
-
-def check_bound(outcome: Outcome, eps: float | None, norm: str, what: str) -> None:
-    largest = float(getattr(outcome, norm).max())
-    if eps is not None and largest > eps * (1 + _ROUNDING) + _ROUNDING:
-        raise InputError(
-            f"{what} changes an image by {largest:g} in {norm}, above its ε of {eps:g}"
-        )
+    logits = predict_logits(model, copies, len(copies))
+    success = correct & threat.criterion.is_met(logits, labels)
+    sizes = {norm: norm.sizes(copies - sources) for norm in Norm}
+    return Outcome(copies, logits.argmax(1), correct, success, sizes)

@@ -1,42 +1,26 @@
 """DeepFool, batched."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, ClassVar, Literal
+import torch
+from torch import Tensor, nn
 
 from relgraph.attacks.base import Attack
-from relgraph.settings import Count, NonNegative
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
+from relgraph.attacks.built_in import DeepFoolSettings
+from relgraph.attacks.geometry import CLEARANCE, lengths, movable, per_image
+from relgraph.attacks.threat import MISCLASSIFICATION
 
 _BISECTIONS = 6
 
 
-class DeepFool(Attack):
+class DeepFool(DeepFoolSettings, Attack):
     """Steps to the nearest linearised decision boundary (Moosavi-Dezfooli et al. 2016).
 
     Where activations saturate, a step lands far past it, so the result is then drawn back.
     """
 
-    norm: ClassVar[Literal["l2"]] = "l2"
-    passes: ClassVar[int] = 40
-    follows_gradients: ClassVar[bool] = True
-    steps: Count = 50
-    overshoot: NonNegative = 0.02
-    candidates: Count = 2
-    """How many of the likeliest wrong classes each step considers."""
-    stages: Count = 2
-    """The first steps cover 1/stages, ..., 1/2 of the way, and so follow a boundary that bends."""
-
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        import torch
-
-        from relgraph.attacks.margins import CLEARANCE, margin, per_image
-
         @torch.no_grad()
         def fools(points: Tensor, truth: Tensor) -> Tensor:
-            return margin(model(points), truth) < -CLEARANCE
+            return MISCLASSIFICATION.margin(model(points), truth) < -CLEARANCE
 
         result, left = images.clone(), torch.arange(len(images), device=images.device)
         for index in range(self.steps):
@@ -53,13 +37,9 @@ class DeepFool(Attack):
         return torch.lerp(images, result, per_image(share, images)).clamp(0, 1)
 
     def _step_to_boundary(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        import torch
-
-        from relgraph.attacks.margins import CLEARANCE, lengths, movable, per_image
-
         tracked = images.detach().requires_grad_()
-        logits, own = model(tracked), labels[:, None]
-        deficits = (logits - logits.gather(1, own)).scatter(1, own, -torch.inf)
+        logits, label = model(tracked), labels[:, None]
+        deficits = (logits - logits.gather(1, label)).scatter(1, label, -torch.inf)
         rivals = deficits.topk(min(self.candidates, logits.shape[1] - 1), dim=1).values
         step, shortest = torch.zeros_like(images), images.new_full(labels.shape, torch.inf)
         for deficit in rivals.unbind(1):

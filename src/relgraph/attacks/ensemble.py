@@ -1,31 +1,27 @@
 """Square and AutoAttack, through torchattacks."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import cast
 
-from relgraph.attacks.base import LinfAttack
-from relgraph.settings import Count
+import torch
+import torchattacks
+from torch import Tensor, nn
 
-if TYPE_CHECKING:
-    from torch import Tensor, nn
+from relgraph.attacks.adapters import TorchattacksModel
+from relgraph.attacks.base import Attack
+from relgraph.attacks.built_in import AutoAttackSettings, SquareSettings
+from relgraph.attacks.threat import MISCLASSIFICATION
 
 _MAX_TARGETS = 9
 
 
 def _draw_seed() -> int:
     """These attacks reseed torch themselves, so their seed comes from the seeded stream."""
-    import torch
-
     return int(torch.randint(2**31, ()))
 
 
-class Square(LinfAttack):
+class Square(SquareSettings, Attack):
     """Random search that needs no gradients (Andriushchenko et al. 2020)."""
-
-    passes: ClassVar[int] = 3000
-    queries: Count = 5000
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         return self._search(model, images, labels, rescales_schedule=True)
@@ -33,8 +29,6 @@ class Square(LinfAttack):
     def _search(
         self, model: nn.Module, images: Tensor, labels: Tensor, rescales_schedule: bool
     ) -> Tensor:
-        import torchattacks
-
         height, width = images.shape[-2:]
         # A square over 80% of the area must still fit into an oblong image.
         area = 0.8 * min(height, width) / max(height, width)
@@ -46,26 +40,17 @@ class Square(LinfAttack):
             resc_schedule=rescales_schedule,
             seed=_draw_seed(),
         )
-        return attack(images, labels)
+        return cast(Tensor, attack(images, labels))
 
 
-class AutoAttack(Square):
+class AutoAttack(AutoAttackSettings, Square):
     """APGD, targeted APGD, targeted FAB and Square, each on the images that are left.
 
     From Croce and Hein (2020), with their 100 steps, where torchattacks' own ensemble takes 10.
     """
 
-    passes: ClassVar[int] = 6000
-    follows_gradients: ClassVar[bool] = True
-    steps: Count = 100
-
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        import torch
-        import torchattacks
-
-        from relgraph.attacks.mended import Mended
-
-        model = Mended(model)
+        model = TorchattacksModel(model)
         with torch.no_grad():
             n_classes = model(images[:1]).shape[1]
         common = {"eps": self.eps, "steps": self.steps, "seed": _draw_seed()}
@@ -83,7 +68,7 @@ class AutoAttack(Square):
         for stage in stages:
             attempt = stage(images[left], labels[left]).detach()
             with torch.no_grad():
-                fooled = model(attempt).argmax(1) != labels[left]
+                fooled = MISCLASSIFICATION.is_met(model(attempt), labels[left])
             result[left[fooled]] = attempt[fooled]
             if not len(left := left[~fooled]):
                 break

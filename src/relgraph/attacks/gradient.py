@@ -1,66 +1,45 @@
 """FGSM, BIM and PGD, through torchattacks."""
 
-from __future__ import annotations
+from typing import ClassVar, cast
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+import torchattacks
+from torch import Tensor, nn
 
-from relgraph.attacks.base import Attack, LinfAttack
-from relgraph.settings import Count, Positive
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-
-def _run(name: str, model: nn.Module, images: Tensor, labels: Tensor, **options: Any) -> Tensor:
-    import torchattacks
-
-    from relgraph.attacks.mended import Unsaturated
-
-    return getattr(torchattacks, name)(Unsaturated(model, labels), **options)(images, labels)
+from relgraph.attacks.adapters import Unsaturated
+from relgraph.attacks.base import Attack
+from relgraph.attacks.built_in import FgsmSettings, PgdL2Settings, PgdSettings, StepSettings
 
 
-def _schedule(eps: float, steps: int, step_size: float | None) -> dict[str, float]:
-    # Madry et al.'s step crosses the ball from any start.
-    return {"eps": eps, "steps": steps, "alpha": step_size or 2.5 * eps / steps}
-
-
-class Fgsm(LinfAttack):
+class Fgsm(FgsmSettings, Attack):
     """One step of size ε along the gradient's sign (Goodfellow et al. 2015)."""
 
-    passes: ClassVar[int] = 3
-    follows_gradients: ClassVar[bool] = True
+    def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+        return cast(Tensor, torchattacks.FGSM(Unsaturated(model, labels), self.eps)(images, labels))
+
+
+class _Iterative(StepSettings, Attack):
+    algorithm: ClassVar[type]
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        return _run("FGSM", model, images, labels, eps=self.eps)
+        # Madry et al.'s step crosses the ball from any start.
+        step_size = self.step_size or 2.5 * self.eps / self.steps
+        attack = self.algorithm(Unsaturated(model, labels), self.eps, step_size, self.steps)
+        return cast(Tensor, attack(images, labels))
 
 
-class Bim(LinfAttack):
+class Bim(PgdSettings, _Iterative):
     """Repeated FGSM from the image itself (Kurakin et al. 2017)."""
 
-    follows_gradients: ClassVar[bool] = True
-    steps: Count = 20
-    step_size: Positive | None = None
-
-    def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        return _run("BIM", model, images, labels, **_schedule(self.eps, self.steps, self.step_size))
+    algorithm, is_deterministic = torchattacks.BIM, True
 
 
-class Pgd(Bim):
+class Pgd(PgdSettings, _Iterative):
     """Repeated FGSM from a random start (Madry et al. 2018)."""
 
-    def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        return _run("PGD", model, images, labels, **_schedule(self.eps, self.steps, self.step_size))
+    algorithm = torchattacks.PGD
 
 
-class PgdL2(Attack):
+class PgdL2(PgdL2Settings, _Iterative):
     """PGD with normalised steps in an L2 ball."""
 
-    norm: ClassVar[Literal["l2"]] = "l2"
-    follows_gradients: ClassVar[bool] = True
-    eps: Positive = 0.5
-    steps: Count = 20
-    step_size: Positive | None = None
-
-    def perturb(self, model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-        schedule = _schedule(self.eps, self.steps, self.step_size)
-        return _run("PGDL2", model, images, labels, **schedule)
+    algorithm = torchattacks.PGDL2

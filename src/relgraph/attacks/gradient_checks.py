@@ -1,14 +1,14 @@
 """Refusing a model that would only look robust, because attacks get no signal from it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import Node
 
-from relgraph.attacks.margins import margin
+from relgraph.attacks.threat import MISCLASSIFICATION
 from relgraph.errors import InputError
 
 _MOST_IMAGES = 16
@@ -33,7 +33,7 @@ def refuse_masked_gradients(
             if _name(node) in _ALWAYS_SATURATE | _MAY_SATURATE:
                 node.register_hook(partial(_note_saturation, _name(node), logits.shape, saturated))
         # With a little of every class, since an attack may turn to any of them.
-        goal = margin(logits, labels).sum() + logits.mean()
+        goal = MISCLASSIFICATION.margin(logits, labels).sum() + logits.mean()
         (gradient,) = torch.autograd.grad(goal, tracked, allow_unused=True)
     if saturated:
         raise InputError(
@@ -50,8 +50,8 @@ def refuse_masked_gradients(
         )
 
 
-def _after_the_last_layer(logits: Tensor) -> Iterator[Any]:
-    queue: list[Any] = [logits.grad_fn]
+def _after_the_last_layer(logits: Tensor) -> Iterator[Node]:
+    queue = [logits.grad_fn]
     seen = set()
     while queue:
         node = queue.pop()
@@ -61,12 +61,16 @@ def _after_the_last_layer(logits: Tensor) -> Iterator[Any]:
             queue += [earlier for earlier, _ in node.next_functions]
 
 
-def _name(node: Any) -> str:
+def _name(node: Node) -> str:
     return re.sub(r"Backward\d*$", "", node.name())
 
 
 def _note_saturation(
-    name: str, shape: torch.Size, found: list[str], before: tuple[Any, ...], after: tuple[Any, ...]
+    name: str,
+    shape: torch.Size,
+    found: list[str],
+    before: Sequence[Tensor],
+    after: Sequence[Tensor],
 ) -> None:
     """Only steps on the classes' scores count, and not a ReLU on maps that are then pooled."""
     if before[0] is not None and after[0].squeeze().ndim <= 2 and shape[1] in after[0].shape[1:]:

@@ -1,36 +1,45 @@
 """Changes that no attacker made, on which a detector should stay quiet."""
 
 import io
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from PIL import Image
 
+from relgraph.storage.columns import Column
 from relgraph.storage.tables import Derived, Table
 
-HARMLESS = ("noise", "jpeg")
+ChangeKind = Literal["noise", "jpeg"]
 JPEG_QUALITY = 75
+
+
+@dataclass(frozen=True)
+class HarmlessChange:
+    kind: ChangeKind
+    eps: float = 0.0
+
+    def apply(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.kind == "jpeg":
+            return _jpeg(image)
+        # ±ε on every pixel: as large as FGSM's change, in a random direction.
+        return np.clip(image + self.eps * rng.choice([-1, 1], image.shape), 0, 1)
 
 
 class Changed(Derived):
     """The same rows, with each image changed as it is read."""
 
-    def __init__(self, table: Table, seed: int, kind: str, eps: float = 0.0) -> None:
+    def __init__(self, table: Table, change: HarmlessChange, seed: int) -> None:
         super().__init__(table)
-        self._seed, self._kind, self._eps = seed, kind, eps
+        self._change, self._seed = change, seed
 
-    def take(self, column: str, rows: np.ndarray) -> Any:
-        values = self._table.take(column, rows)
-        if column == "image":
-            values = values.copy()
-            for image, source in zip(values, self._table.take("source_id", rows), strict=True):
-                image[:] = _jpeg(image) if self._kind == "jpeg" else self._noisy(image, source)
-        return values
-
-    def _noisy(self, image: np.ndarray, source: int) -> np.ndarray:
-        """±ε on every pixel: as large as FGSM's change, in a random direction."""
-        signs = np.random.default_rng([self._seed, source]).choice([-1, 1], image.shape)
-        return (image + self._eps * signs).clip(0, 1)
+    def take(self, column: str, rows: np.ndarray) -> Column:
+        if column != "image":
+            return self._table.take(column, rows)
+        images = self._table.read(column, rows).copy()
+        for image, source in zip(images, self._table.read("source_id", rows), strict=True):
+            image[:] = self._change.apply(image, np.random.default_rng([self._seed, source]))
+        return images
 
 
 def _jpeg(image: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""What `relgraph scan` and `relgraph explain` do with a guard."""
+"""What the commands of `relgraph.cli` do."""

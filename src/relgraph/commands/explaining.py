@@ -1,29 +1,39 @@
 """One image's verdict, drawn."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from relgraph.errors import UnsupportedModelError
+from relgraph.commands.model_choice import ModelOptions, load_guard
+from relgraph.errors import InputError, UnsupportedModelError
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.extractor import GraphExtractor
-from relgraph.guard import Guard
+from relgraph.guard.guard import Guard
 from relgraph.report import drawing
 
 _N_UNUSUAL = 10
 
 
+def explain_command(
+    guard: Path, model: ModelOptions, image: Path, output: Path, graphml: Path | None
+) -> str:
+    if output.suffix.lower() not in (".png", ".pdf", ".svg") or output.resolve() == image.resolve():
+        raise InputError("--output must be a .png, .pdf or .svg, and not the image itself")
+    loaded = load_guard(guard, model)
+    return explain_image(loaded, loaded.read_image(image), output, graphml)
+
+
 def explain_image(guard: Guard, image: Tensor, output: Path, graphml: Path | None = None) -> str:
     """Write the figure, and give its content as text."""
-    verdict, extractor = guard.scan(image).iloc[0], guard.contents.screen.analyser.extractor
-    image = guard.contents.form.to_unit(image)
+    verdict, extractor = guard.scan(image).iloc[0], guard.extractor.graphs
+    image = guard.form.to_unit(image)
     graphs = extractor(image[None])
     normal, spread = (
-        guard.contents.profile["mean"][verdict.prediction],
-        guard.contents.profile["spread"],
+        guard.profile["mean"][verdict.prediction],
+        guard.profile["spread"],
     )
     degree = graphs.degree[0]
     deviations = (degree - normal) / spread
@@ -36,7 +46,7 @@ def explain_image(guard: Guard, image: Tensor, output: Path, graphml: Path | Non
     with drawing.styled():
         figure = Figure((12, 5.2), layout="constrained")
         figure.suptitle(title, size=13)
-        axes: Any = figure.subplot_mosaic("igu;hgu", width_ratios=[1, 2.6, 1.4])
+        axes = figure.subplot_mosaic("igu;hgu", width_ratios=[1, 2.6, 1.4])
         drawing.draw_image(axes["i"], image.clamp(0, 1).numpy(), "input")
         _draw_heatmap(axes["h"], extractor, image)
         colour = drawing.ATTACK_COLOUR if verdict.flagged else drawing.CLEAN_COLOUR
@@ -67,7 +77,7 @@ def _node_name(graphs: Graphs, node: int) -> str:
     return f"{drawing.layer_label(graphs.layout, layer)}[{node - graphs.layout.starts[layer]}]"
 
 
-def _draw_heatmap(axes: Any, extractor: GraphExtractor, image: Tensor) -> None:
+def _draw_heatmap(axes: Axes, extractor: GraphExtractor, image: Tensor) -> None:
     axes.set(xticks=[], yticks=[], frame_on=False)
     whole = GraphExtractor(extractor.model, "all", alpha=extractor.alpha, rule=extractor.rule)
     try:

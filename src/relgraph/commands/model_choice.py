@@ -1,5 +1,7 @@
-"""The model that a command's options name."""
+"""Loading a guard, with the model that a command's options name."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import torch
@@ -7,7 +9,8 @@ from torch import nn
 
 from relgraph import plugins
 from relgraph.errors import InputError, unknown
-from relgraph.guarding.store import GUARD
+from relgraph.guard.guard import Guard
+from relgraph.guard.state import GUARD
 from relgraph.models.build import call_factory
 from relgraph.models.store import load_model
 from relgraph.models.weights import load_weights
@@ -15,6 +18,15 @@ from relgraph.runtime import select_device
 from relgraph.storage.tensors import read_header
 
 _DEVICES = ("auto", "cpu", "cuda")
+
+
+ModelOptions = tuple[Path | None, str | None, Path | None, str]
+"""--model, --factory, --weights and --device."""
+
+
+def load_guard(path: Path, options: ModelOptions) -> Guard:
+    with redirect_stdout(sys.stderr):  # a user's module may print
+        return Guard.load(path, choose_model(path, *options))
 
 
 def choose_model(

@@ -2,40 +2,73 @@
 
 import csv
 import json
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import torch
 
-from relgraph.data.arrays import to_nchw
-from relgraph.data.levels import to_unit_range
-from relgraph.data.listing import entries, is_image, is_stray
-from relgraph.data.npz import DiskArray, NpzFile
-from relgraph.data.source import blocks
+from relgraph.commands.model_choice import ModelOptions, load_guard
+from relgraph.data.decoding.levels import to_unit_range
+from relgraph.data.pixels import blocks, to_nchw
+from relgraph.data.sources.image_files import entries, is_image, is_stray
+from relgraph.data.sources.npz import DiskArray, NpzFile
 from relgraph.errors import InputError, RelgraphError
 from relgraph.evaluation.formats import spreadsheet_text
-from relgraph.guard import Guard
-from relgraph.guarding.tensor_form import TensorForm
+from relgraph.guard.guard import Guard
+from relgraph.guard.tensor_form import TensorForm
+from relgraph.storage.atomic import atomic_path
 
 COLUMNS = ("file", "index", "status", "prediction", "score", "p_value", "flagged", "error")
 _ARRAY_SUFFIXES = {".npy", ".npz"}
 _IMAGE_KEYS = ("x", "images", "x_test")
+_MOST_NAMED = 10
 _BATCH_BYTES = 32 << 20
 _LARGEST_REUSED_BLOCK = 31 << 20
 
-Row = dict[str, Any]
+Row = dict[str, object]
 Item = tuple[Row, np.ndarray | None]
+
+
+def scan_command(
+    guard: Path, model: ModelOptions, inputs: list[Path], output: Path | None, as_json: bool | None
+) -> Counter[object]:
+    """Write the rows, and give the number with each status."""
+    suffix = output.suffix.lower() if output else ""
+    if output and suffix not in (".csv", ".jsonl", ".json", ".txt") and output.is_file():
+        raise InputError(f"{output} exists and is no table of verdicts: choose another --output")
+    loaded, counts, passed_over = load_guard(guard, model), Counter[object](), list[str]()
+    with _opened(output) as stream, redirect_stdout(sys.stderr):
+        write = row_writer(stream, suffix in (".jsonl", ".json") if as_json is None else as_json)
+        for row in scan_paths(loaded, inputs, passed_over):
+            write(row)
+            counts[row["status"]] += 1
+    print(", ".join(f"{counts[s]} {s}" for s in ("clean", "flagged", "failed")), file=sys.stderr)
+    if passed_over:
+        named = ", ".join(passed_over[:_MOST_NAMED]) + ", ..." * (len(passed_over) > _MOST_NAMED)
+        print(f"{len(passed_over)} passed over, as no images: {named}", file=sys.stderr)
+    return counts
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[TextIO]:
+    if path is None:
+        yield sys.stdout
+    else:
+        with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
 
 
 def scan_paths(guard: Guard, paths: Iterable[Path], passed_over: list[str]) -> Iterator[Row]:
     """`passed_over` gets the name of whatever is no image."""
     # glibc reuses blocks up to the largest yet freed, and maps each larger one afresh: mallopt(3).
     bytes(_LARGEST_REUSED_BLOCK)
-    form = guard.contents.form
+    form = guard.form
     guard.scan([])  # what is wrong with the guard is no input's fault
     items = (item for path in paths for item in _read(path, form, passed_over))
     size = int(np.clip(_BATCH_BYTES // (4 * np.prod(form.recipe.shape)), 1, 256))

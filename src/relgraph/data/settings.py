@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from relgraph.data.recipe import FileSettings
-from relgraph.data.steps import overshoots
+from relgraph.data.decoding.recipe import FileSettings
+from relgraph.data.decoding.steps import overshoots
 from relgraph.settings import Count, ExistingPath, Share, Size
 
 DatasetName = Literal["mnist-5k", "mnist", "fashion-mnist", "cifar10", "svhn"]

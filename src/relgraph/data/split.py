@@ -39,9 +39,15 @@ def stratified_positions(
     return positions[unit_of]
 
 
-def stratified_order(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random order in which every prefix is a stratified sample."""
-    return np.argsort(stratified_positions(labels, None, rng), kind="stable")
+def shuffle_splits(
+    labels: np.ndarray, is_train: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The training rows and the held-out ones, each in an order whose prefixes are stratified."""
+    train, held_out = (
+        rows[np.argsort(stratified_positions(labels[rows], None, rng), kind="stable")]
+        for rows in map(np.flatnonzero, (is_train, ~is_train))
+    )
+    return train, held_out
 
 
 def split_held_out(

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from relgraph.data.levels import to_unit_range
+from relgraph.data.decoding.levels import to_unit_range
 from relgraph.data.split import Part
+from relgraph.storage.columns import Column
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Shard
 from relgraph.storage.tables import Derived, Table
@@ -29,9 +29,9 @@ class Dataset(Derived):
     def columns(self) -> Collection[str]:
         return [*self._table.columns, "image"]
 
-    def take(self, column: str, rows: np.ndarray) -> Any:
+    def take(self, column: str, rows: np.ndarray) -> Column:
         if column == "image":
-            return to_unit_range(self._table.take("pixels", rows), self.header["white"])
+            return to_unit_range(self._table.read("pixels", rows), self.header["white"])
         return self._table.take(column, rows)
 
     @property
@@ -40,7 +40,7 @@ class Dataset(Derived):
         if self.header["recipe"] is not None:
             return self.header["recipe"]["white"]
         white, given = self.header["white"], self.header["parameters"]["dataset"].get("white")
-        is_float = self._table.take("pixels", np.arange(1)).dtype.kind == "f"
+        is_float = self.read("pixels", np.arange(1)).dtype.kind == "f"
         is_usual = white == (1 if is_float else 255) or (white == 1 and given is None)
         return None if is_usual else white
 
@@ -60,5 +60,5 @@ class Dataset(Derived):
 
 def file_names(table: Table) -> list[str]:
     """The relative path of each image, for a dataset that came from a folder."""
-    names = table.read("name")
+    names = table.lists("name")
     return [names.row(row).tobytes().decode(errors="replace") for row in range(len(names))]

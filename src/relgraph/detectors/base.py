@@ -1,36 +1,38 @@
-"""The interface of a detector. Its modules import heavy libraries late, as attacks do."""
+"""The interface of a detector."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from relgraph.detectors.inputs import Examples, Inputs, Measured, Reference
-from relgraph.detectors.logistic import fit_logistic, logistic_score
-from relgraph.settings import Settings
+from relgraph.detectors.evidence.inputs import Batch, Inputs
+from relgraph.detectors.examples import Examples, Measured, Reference
+from relgraph.detectors.settings import DetectorSettings
+from relgraph.detectors.statistics.arrays import Array
+from relgraph.detectors.statistics.logistic import fit_logistic, logistic_score
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 State = dict[str, np.ndarray]
-NEEDS = ("graphs", "importance", "views", "reference", "images", "model", "gpu")
 
 
-class Detector(Settings, ABC):
-    """A detector's fields are its parameters in the config.
+class Detector(DetectorSettings, ABC):
+    """Subclass this to add a detector. Its fields are its parameters in the config.
 
     It keeps nothing itself: what it learns is a dict of arrays, which is saved without pickling.
     Only `measure` is required. By default its features go to a tuned logistic regression.
     """
-
-    needs: ClassVar[set[str]] = set()
-    """What it uses beyond logits and activations, from NEEDS."""
-    learns_from_attacks: ClassVar[bool] = True
 
     def prepare(self, reference: Reference, seed: int) -> State:
         """Learn from the reference images, once. Called if the detector needs "reference"."""
         return {}
 
     @abstractmethod
-    def measure(self, inputs: Inputs, prepared: State) -> Any:
-        """One row of features per input."""
+    def measure(self, inputs: Inputs, prepared: State) -> object:
+        """One row of features per input: an array, a scipy sparse array, or a dict of arrays."""
 
     def fit(self, examples: Examples, seed: int) -> State:
         """Learn from one fitting set, or raise UndefinedDetectorError."""
@@ -40,16 +42,16 @@ class Detector(Settings, ABC):
         """One finite score per input, higher for more suspicious ones."""
         if self.learns_from_attacks:
             return logistic_score(measured.features, fitted)
-        return measured.features[:, 0]
+        return np.asarray(measured.features[:, 0])
 
-    def smooth_measure(self, inputs: Any, prepared: State) -> Any:
+    def smooth_measure(self, inputs: Batch[Tensor], prepared: State) -> Tensor:
         """`measure` in differentiable torch, for the adaptive attack.
 
         `inputs` has the attributes of `Inputs`, as tensors.
         """
         raise NotImplementedError
 
-    def surrogate(self, inputs: Any, prepared: State, fitted: State) -> Any:
+    def surrogate(self, inputs: Batch[Tensor], prepared: State, fitted: State) -> Tensor:
         """A smooth stand-in for the score. Only its gradient is used."""
         features = self.smooth_measure(inputs, prepared).reshape(len(inputs), -1)
         if self.learns_from_attacks:
@@ -65,3 +67,13 @@ class Detector(Settings, ABC):
     def note(self, fitted: State) -> str:
         """What the tables should say about this fit."""
         return ""
+
+
+class SmoothDetector(Detector):
+    """One whose `measure` takes tensors as well as arrays, and so serves the adaptive attack."""
+
+    @abstractmethod
+    def measure(self, inputs: Batch[Array], prepared: State) -> object: ...
+
+    def smooth_measure(self, inputs: Batch[Tensor], prepared: State) -> Tensor:
+        return cast("Tensor", self.measure(inputs, prepared))

@@ -1,45 +1,97 @@
-"""The files of the detector stage, and the sets of inputs that it reads."""
+"""The two files of a detector's job: each fit's state, and its scores."""
 
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
 
 from relgraph import plugins
-from relgraph.detectors.base import Detector
-from relgraph.graphs.layout import Layout
-from relgraph.graphs.sets import input_set
-from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE
+from relgraph.detectors.fitted import FittedDetector
+from relgraph.errors import UndefinedDetectorError
+from relgraph.settings import Json
 from relgraph.storage.header import Format
-from relgraph.storage.reader import Store
-from relgraph.storage.stopwatch import Stopwatch
-from relgraph.storage.tables import Beside, Table
-from relgraph.storage.task import Task
-from relgraph.views.store import VIEWS
+from relgraph.storage.tensors import Arrays, read_tensors, under_prefix, with_prefix, write_tensors
 
 DETECTOR = Format("detector", 1)
 SCORES = Format("scores", 1)
-CLEAN = "clean"
+CALIBRATION = "calibration"
 
 
-def create_detector(parameters: dict[str, Any]) -> Detector:
-    return plugins.load(parameters["method"])(**parameters["options"])
+class FittedOn(StrEnum):
+    """Which attacks a fit has seen, from the point of view of the tested one."""
+
+    SAME = "same"
+    ALL = "all"
+    OTHERS = "others"
+    CLEAN = "clean"
 
 
-class StoredSets:
-    """The clean images, each attack's and each harmless change's, with all stored about them."""
+DEPLOYABLE = FittedOn.ALL, FittedOn.CLEAN
+"""Where one fit serves against every attack."""
 
-    def __init__(self, task: Task) -> None:
-        self.attacks: list[str] = task.parameters["attacks"]
-        self.changes: dict[str, dict[str, object]] = task.parameters["changes"]
-        self.time = Stopwatch()
-        self.tables: dict[str, Table] = {}
-        for name in (CLEAN, *self.attacks, *self.changes):
-            formats = {"graphs": GRAPH_STORE, "activations": ACTIVATIONS, "views": VIEWS}
-            stores = [
-                Store(task.inputs[f"{kind}/{name}"], file_format)
-                for kind, file_format in formats.items()
-                if f"{kind}/{name}" in task.inputs
-            ]
-            for shard in (shard for store in stores for shard in store.shards):
-                self.time.add(shard.header.get("time", {}))
-            images = input_set(task, task.inputs.get(f"images/{name}", []), self.changes.get(name))
-            self.tables[name] = Beside(*stores, images)
-        self.layout = Layout.from_dict(stores[0].header["layout"])
+
+@dataclass
+class FitRecord:
+    attacks: list[str]
+    uses: list[tuple[FittedOn, str]]
+    """The rows of the tables that it serves, each with its tested attack."""
+    note: str = ""
+    state: Arrays = field(default_factory=dict)
+    scores: Arrays = field(default_factory=dict)
+    """Of the calibration images, and of each set's test part. Empty for an undefined fit."""
+
+    @property
+    def is_deployable(self) -> bool:
+        return any(fitted_on in DEPLOYABLE for fitted_on, _ in self.uses)
+
+
+def fitting_sets(attacks: list[str], learns_from_attacks: bool) -> list[FitRecord]:
+    """Each distinct choice of attacks that the protocol fits on."""
+    uses: dict[tuple[str, ...], list[tuple[FittedOn, str]]] = defaultdict(list)
+    for tested in attacks:
+        if learns_from_attacks:
+            uses[tuple(attacks)].append((FittedOn.ALL, tested))
+            uses[tested,].append((FittedOn.SAME, tested))
+            if others := tuple(name for name in attacks if name != tested):
+                uses[others].append((FittedOn.OTHERS, tested))
+        else:
+            uses[()].append((FittedOn.CLEAN, tested))
+    return [FitRecord(list(names), rows) for names, rows in uses.items()]
+
+
+def write_fits(
+    detector: Path, scores: Path, header: Json, prepared: Arrays, fits: list[FitRecord]
+) -> None:
+    described = [{"attacks": fit.attacks, "uses": fit.uses, "note": fit.note} for fit in fits]
+    states, all_scores = with_prefix("prepared", prepared), {}
+    for number, fit in enumerate(fits):
+        states |= with_prefix(f"fit-{number}", fit.state)
+        all_scores |= with_prefix(str(number), fit.scores)
+    write_tensors(detector, DETECTOR, header | {"fits": described}, states)
+    write_tensors(scores, SCORES, header | {"fits": described}, all_scores)
+
+
+class StoredDetector:
+    """Without the `detector` file, its fits have only their scores."""
+
+    def __init__(self, scores: Path, detector: Path | None = None) -> None:
+        self.header, all_scores = read_tensors(scores, SCORES)
+        self._states = read_tensors(detector, DETECTOR)[1] if detector else {}
+        self.fits = [
+            FitRecord(
+                **fit,
+                state=under_prefix(f"fit-{number}", self._states),
+                scores=under_prefix(str(number), all_scores),
+            )
+            for number, fit in enumerate(self.header["fits"])
+        ]
+        self.deployable = next(fit for fit in self.fits if fit.is_deployable)
+
+    def load(self) -> FittedDetector:
+        """The deployable fit. This runs the code that the file names, so it is for jobs alone."""
+        fit, parameters = self.deployable, self.header["parameters"]
+        if not fit.scores:
+            raise UndefinedDetectorError(fit.note.removeprefix("undefined: "))
+        detector = plugins.create(parameters["method"], parameters["options"])
+        prepared = under_prefix("prepared", self._states)
+        return FittedDetector(detector, prepared, fit.state, fit.scores[CALIBRATION])

@@ -3,16 +3,17 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from relgraph.detectors.conformal import images_needed, p_values
-from relgraph.detectors.ranking import auroc
-from relgraph.detectors.store import CLEAN
+from relgraph.detectors.evidence.sets import CLEAN
+from relgraph.detectors.statistics.conformal import images_needed, p_values
+from relgraph.detectors.statistics.ranking import auroc
+from relgraph.detectors.store import CALIBRATION, FittedOn
 from relgraph.evaluation.bootstrap import N_RESAMPLES, Resampling, interval
 from relgraph.evaluation.runs import WORST_CASE, Case, Run
+from relgraph.settings import Json
 
 KEYS = ["experiment", "detector", "fitted_on", "attack"]
 _RATES = ["auroc", "auroc_all", "tpr_at_1", "tpr_at_5", "fpr_at_5"]
@@ -25,7 +26,7 @@ def detection_by_seed(runs: Sequence[Run]) -> pd.DataFrame:
 
 
 def flagged_share(case: Case, scores: np.ndarray, rate: float) -> float:
-    calibration = case.scores["calibration"]
+    calibration = case.scores[CALIBRATION]
     if not len(scores) or len(calibration) < images_needed(rate):
         return np.nan
     return float(np.mean(p_values(calibration, scores) <= rate))
@@ -58,8 +59,8 @@ def differences(detection: pd.DataFrame) -> pd.DataFrame:
     for (experiment, attack), group in defined.groupby(["experiment", "attack"], sort=False):
         for first, second in itertools.combinations(group.itertuples(), 2):
             kinds = {first.fitted_on, second.fitted_on}
-            if len(kinds - {"clean"}) <= 1:
-                fitted_on = min(kinds - {"clean"}, default="clean")
+            if len(kinds - {FittedOn.CLEAN}) <= 1:
+                fitted_on = min(kinds - {FittedOn.CLEAN}, default=FittedOn.CLEAN)
                 names = experiment, fitted_on, attack, first.detector, second.detector
                 bounds = interval(first.resampled - second.resampled)
                 rows.append((*names, first.auroc - second.auroc, *bounds))
@@ -67,13 +68,13 @@ def differences(detection: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*keys, "difference", "low", "high"])
 
 
-def _rows(run: Run) -> Iterator[dict[str, Any]]:
+def _rows(run: Run) -> Iterator[Json]:
     resampling = Resampling(len(run.correct), run.seed)
     for _, group in itertools.groupby(run.cases(), lambda case: (case.detector, case.fitted_on)):
         cases = list(group)
         for case in cases:
             sources = run.sources(case.attack)
-            yield _row(run, case, case.scores.get(case.attack), sources, resampling)
+            yield _row(run, case, case.scores.get(case.attack, np.empty(0)), sources, resampling)
         if cases[0].is_deployable and len(cases) > 1:
             worst = replace(cases[0], attack=WORST_CASE)
             yield _row(run, worst, *_weakest_scores(run, worst), resampling)
@@ -89,8 +90,8 @@ def _weakest_scores(run: Run, case: Case) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _row(
-    run: Run, case: Case, positives: Any, sources: np.ndarray, resampling: Resampling
-) -> dict[str, Any]:
+    run: Run, case: Case, positives: np.ndarray, sources: np.ndarray, resampling: Resampling
+) -> Json:
     rates, resampled = dict.fromkeys(_RATES, np.nan), np.full(N_RESAMPLES, np.nan)
     notes = [case.note] if len(sources) else ["the attack fooled no test image", case.note]
     if case.scores:
@@ -104,10 +105,10 @@ def _row(
             "fpr_at_5": flagged_share(case, clean, 0.05),
         }
         for rate in (0.05, 0.01):
-            if len(case.scores["calibration"]) < (needed := images_needed(rate)):
+            if len(case.scores[CALIBRATION]) < (needed := images_needed(rate)):
                 notes.append(f"{rate:.0%} false alarms need {needed} calibration images")
                 break
-    keys = run.experiment, case.detector, case.fitted_on, case.attack
+    keys = run.experiment, case.detector, str(case.fitted_on), case.attack
     return (
         dict(zip(KEYS, keys, strict=True))
         | {"seed": run.seed, "auroc": rates["auroc"], **_interval(resampled), **rates}

@@ -1,11 +1,18 @@
-"""Tables as CSV and Markdown, in which users' text stays text."""
+"""Tables as CSV, Markdown and LaTeX, in which users' text stays text."""
 
 import re
-from typing import Any
+from collections.abc import Callable
 
 import pandas as pd
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+# pandas' own escapes leave out the last two lines.
+_LATEX_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
+    | {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", "×": r"$\times$"}
+    | {"[": "{[}", "*": "{*}"}  # which a preceding \\ would take as its options
+)
 
 
 def spreadsheet_text(text: str) -> str:
@@ -21,18 +28,24 @@ def to_csv(table: pd.DataFrame) -> str:
 
 
 def to_markdown(table: pd.DataFrame) -> str:
-    rows = [list(map(_markdown_cell, row)) for row in table.itertuples(index=False)]
-    header = list(map(str, table.columns))
-    widths = [max(3, *(len(row[i]) for row in [header, *rows])) for i in range(len(header))]
-    lines = [header, ["-" * width for width in widths], *rows]
-    return "".join("| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in lines)
+    cells = _cells(table, lambda text: re.sub(r"([\\|`*\[\]<>&])", r"\\\1", text))
+    # Otherwise an experiment named 007 would become 7.
+    return f"{cells.to_markdown(index=False, tablefmt='github', disable_numparse=True)}\n"
 
 
-def format_cell(value: Any) -> str:
+def to_latex(table: pd.DataFrame) -> str:
+    """For the booktabs package."""
+    alignment = "".join("r" if dtype.kind in "fi" else "l" for dtype in table.dtypes)
+    cells = _cells(table, lambda text: text.translate(_LATEX_ESCAPES))
+    with pd.option_context("styler.render.max_elements", cells.size + 1):  # or rows are cut off
+        return str(cells.to_latex(index=False, column_format=alignment))
+
+
+def format_cell(value: object) -> str:
     if pd.isna(value):
         return ""
     return f"{value:.3f}" if isinstance(value, float) else " ".join(str(value).split())
 
 
-def _markdown_cell(value: Any) -> str:
-    return re.sub(r"([\\|`*\[\]<>&])", r"\\\1", format_cell(value))
+def _cells(table: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
+    return table.map(lambda value: escape(format_cell(value))).rename(columns=escape)

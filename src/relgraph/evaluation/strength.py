@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from relgraph.detectors.store import CLEAN
+from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.evaluation.runs import Run
-from relgraph.graphs.layout import Layout
 
 _MAX_VALUES = 20_000_000
 
@@ -16,19 +15,19 @@ def degree_shifts(runs: Sequence[Run]) -> pd.DataFrame:
     """W1 between a node's degrees on attacked copies and on their sources, averaged by layer."""
     rows = []
     for run in runs:
+        if (layout := run.layout) is None:
+            continue
         clean = run.graphs[CLEAN]
-        layout, row_of = Layout.from_dict(clean.header["layout"]), pd.Index(clean.read("source_id"))
+        row_of = pd.Index(clean.read("source_id"))
         for attack in run.attacks:
             copies = run.graphs[attack].select(slice(_MAX_VALUES // layout.n_measured))
             if not len(copies):
                 continue
-            sources = clean.take("degree", row_of.get_indexer(copies.read("source_id")))
+            sources = clean.read("degree", row_of.get_indexer(copies.read("source_id")))
             distances = wasserstein(sources, copies.read("degree"))
-            for layer, own in enumerate(
-                np.split(distances, layout.starts[1 : layout.n_measured_layers])
-            ):
+            for layer, nodes in enumerate(layout.by_layer(distances)):
                 rows.append(
-                    (run.experiment, run.seed, attack, layer, layout.names[layer], own.mean())
+                    (run.experiment, run.seed, attack, layer, layout.names[layer], nodes.mean())
                 )
     return pd.DataFrame(
         rows, columns=["experiment", "seed", "attack", "layer", "module", "wasserstein"]

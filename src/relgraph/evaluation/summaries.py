@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from relgraph.adaptive.store import ADAPTIVE_SET
+from relgraph.attacks.threat import Norm
 from relgraph.data.store import file_names
-from relgraph.detectors.conformal import expected_false_alarms, p_values
-from relgraph.detectors.store import CLEAN
+from relgraph.detectors.evidence.sets import CLEAN
+from relgraph.detectors.statistics.conformal import expected_false_alarms, p_values
+from relgraph.detectors.store import CALIBRATION
 from relgraph.evaluation.detection import flagged_share
 from relgraph.evaluation.runs import Run
 from relgraph.storage.reader import Store
@@ -27,7 +29,7 @@ def attacks(runs: Sequence[Run]) -> pd.DataFrame:
                 count: sum(shard.header[count] for shard in store.shards)
                 for count in ("n_attacked", "n_correct")
             }
-            l2, linf = (pd.Series(store.read(norm), dtype=float) for norm in ("l2", "linf"))
+            l2, linf = (pd.Series(store.read(norm), dtype=float) for norm in (Norm.L2, Norm.LINF))
             rows.append(
                 {"experiment": run.experiment, "seed": run.seed, "attack": name}
                 | run.attacks[name]
@@ -48,7 +50,7 @@ def false_alarms(runs: Sequence[Run]) -> pd.DataFrame:
             row = {"experiment": run.experiment, "seed": run.seed, "detector": case.detector}
             if case.scores:
                 clean = case.scores[CLEAN]
-                low, high = expected_false_alarms(len(case.scores["calibration"]), len(clean), RATE)
+                low, high = expected_false_alarms(len(case.scores[CALIBRATION]), len(clean), RATE)
                 row |= {
                     CLEAN: flagged_share(case, clean, RATE),
                     "clean_low": low,
@@ -88,11 +90,11 @@ def cost(runs: Sequence[Run]) -> pd.DataFrame:
         {
             "experiment": run.experiment,
             "detector": name,
-            "ms_per_input": sum(header["cost"].values()),
+            "ms_per_input": sum(stored.header["cost"].values()),
         }
-        | header["cost"]
+        | stored.header["cost"]
         for run in runs
-        for name, (header, _) in run.detectors.items()
+        for name, stored in run.detectors.items()
     ]
     return pd.DataFrame(rows).groupby(["experiment", "detector"], sort=False).mean().reset_index()
 
@@ -101,21 +103,21 @@ def scores(run: Run) -> pd.DataFrame:
     """A row for each test input and each fit that scored it."""
     frames, deployable = [], run.deployable_cases()
     for case in run.cases():
-        fitted_on = case.fitted_on if case.is_deployable else f"{case.fitted_on}:{case.attack}"
+        fitted_on = f"{case.fitted_on}" + ("" if case.is_deployable else f":{case.attack}")
         names = [case.attack]
         if not case.is_deployable:
             names.append(CLEAN)
         elif case.attack == deployable[0].attack:  # one fit scores these once
             names += [CLEAN, *run.changes]
         for name in names if case.scores else []:
-            own = case.scores[name]
+            values = case.scores[name]
             columns: dict[str, object] = {
                 "detector": case.detector,
                 "fitted_on": fitted_on,
                 "set": name,
             }
             columns |= run.test[name]
-            columns |= {"score": own, "p_value": p_values(case.scores["calibration"], own)}
+            columns |= {"score": values, "p_value": p_values(case.scores[CALIBRATION], values)}
             frames.append(pd.DataFrame(columns))
     if not frames:
         return pd.DataFrame(columns=["detector", "fitted_on", "set", "score", "p_value"])

@@ -2,20 +2,25 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from relgraph.graphs import export
 from relgraph.graphs.layout import Layout
 from relgraph.storage.columns import Ragged
-from relgraph.storage.tables import Table
+from relgraph.storage.tables import Rows, Table
+
+if TYPE_CHECKING:
+    import torch
+    from scipy.sparse import csr_array
 
 
 class Graphs:
     """One graph per input. In each statistic, row i is input i and column j is node j."""
 
-    def __init__(self, table: Table, layout: Layout, device: Any = None) -> None:
+    def __init__(self, table: Table, layout: Layout, device: "torch.device | None" = None) -> None:
         self.table, self.layout = table, layout
         self.device = device
         """The torch device that computes further statistics, unless that is the CPU."""
@@ -23,7 +28,7 @@ class Graphs:
     def __len__(self) -> int:
         return len(self.table)
 
-    def __getitem__(self, rows: Any) -> "Graphs":
+    def __getitem__(self, rows: Rows) -> "Graphs":
         """The graphs that an index, a slice, a mask or a list of indices picks. Reads nothing."""
         return Graphs(self.table.select(rows), self.layout, self.device)
 
@@ -33,16 +38,18 @@ class Graphs:
     def edges(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One graph's sources, targets and relevances, in order of source and then target."""
         row = np.array([range(len(self))[index]])
-        out_degree = self.table.take("out_degree", row)[0]
+        out_degree = self.table.read("out_degree", row)[0]
         source = np.repeat(np.arange(len(out_degree), dtype=np.int32), out_degree)
-        target, relevance = (self.table.take(name, row).values for name in ("target", "relevance"))
+        target, relevance = (self.table.lists(name, row).values for name in ("target", "relevance"))
         return source, target.astype(np.int32), relevance.copy()
 
-    def to_scipy(self, index: int) -> Any:
+    def to_scipy(self, index: int) -> "csr_array":
         """One graph as a CSR array of relevances, with a row per source and a column per target."""
-        return export.to_scipy(self.edges(index), self.layout)
+        source, target, relevance = self.edges(index)
+        return scipy.sparse.csr_array((relevance, (source, target)), [self.layout.n_nodes] * 2)
 
     def to_graphml(self, index: int, path: str | Path) -> None:
+        """Write one graph, with each node's layer and each edge's relevance."""
         export.write_graphml(self.edges(index), self.layout, path)
 
     @cached_property
@@ -52,15 +59,17 @@ class Graphs:
 
     @cached_property
     def importance(self) -> np.ndarray:
+        """Σ 2^(−d) over the node and those with a path to it. It is worked out on first use."""
         if "importance" in self.table.columns:
             return self.table.read("importance")
         # Imported late, since reading a store needs neither numba nor torch.
-        out_degree, target, relevance = map(self.table.read, ("out_degree", "target", "relevance"))
+        out_degree = self.table.read("out_degree")
+        target, relevance = map(self.table.lists, ("target", "relevance"))
         if self.device is None:
-            from relgraph.graphs.cpu import importance as on_cpu
+            from relgraph.graphs.selection.cpu import importance as on_cpu
 
             return on_cpu.importance(out_degree, target, relevance)
-        from relgraph.graphs.device import importance as on_device
+        from relgraph.graphs.selection.device import importance as on_device
 
         return on_device.importance(out_degree, target, relevance, self.layout, self.device)
 
@@ -73,22 +82,20 @@ class Graphs:
         return dense
 
     @property
-    def sparse_outer_edges(self) -> Any:
+    def sparse_outer_edges(self) -> "csr_array":
         """`outer_edges` as a scipy CSR array, for many classes."""
-        from scipy.sparse import csr_array
-
         index, relevance = self.outer_edge_lists
         shape = len(self), self._outer_width
-        return csr_array((relevance.values, index.values, index.offsets), shape=shape)
+        return scipy.sparse.csr_array((relevance.values, index.values, index.offsets), shape=shape)
 
     @cached_property
     def outer_edge_lists(self) -> tuple[Ragged, Ragged]:
         """Each graph's columns of `outer_edges` that are not zero, and their values."""
         if "outer_index" in self.table.columns:
-            return self.table.read("outer_index"), self.table.read("outer_relevance")
+            return self.table.lists("outer_index"), self.table.lists("outer_relevance")
         n_classes, feeding = self.layout.sizes[0], np.array(self.layout.outer_targets)
         per_class = self.table.read("out_degree")[:, :n_classes]
-        target, relevance = self.table.read("target"), self.table.read("relevance")
+        target, relevance = self.table.lists("target"), self.table.lists("relevance")
         # The classes' edges come first in each list.
         counts = per_class.sum(1)
         shifts = target.offsets[:-1] - (np.cumsum(counts) - counts)
@@ -103,6 +110,7 @@ class Graphs:
 
     @property
     def prediction(self) -> np.ndarray:
+        """The model's class."""
         return self.table.read("prediction")
 
     @property
@@ -125,6 +133,7 @@ class Graphs:
         return self.layout.sizes[0] * len(self.layout.outer_targets)
 
 
-def layer_columns(table: Table) -> list[str]:
-    """The names of the columns of layer activations, from the input to the logits."""
-    return [f"layer_{i}" for i in range(sum(name.startswith("layer_") for name in table.columns))]
+def layer_activations(table: Table) -> list[np.ndarray]:
+    """From the input to the logits."""
+    count = sum(name.startswith("layer_") for name in table.columns)
+    return [table.read(f"layer_{index}") for index in range(count)]

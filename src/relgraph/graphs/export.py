@@ -1,7 +1,6 @@
 """One graph in the formats of other tools."""
 
 from pathlib import Path
-from typing import Any
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -23,13 +22,6 @@ _GRAPHML = """\
 </graph>
 </graphml>
 """
-
-
-def to_scipy(edges: EdgeArrays, layout: Layout) -> Any:
-    from scipy.sparse import csr_array
-
-    source, target, relevance = edges
-    return csr_array((relevance, (source, target)), shape=(layout.n_nodes, layout.n_nodes))
 
 
 def write_graphml(edges: EdgeArrays, layout: Layout, path: str | Path) -> None:

@@ -1,29 +1,38 @@
 """From a model and its inputs to relevance graphs."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from relgraph.errors import InputError, UnsupportedModelError, unknown
-from relgraph.graphs import vocabulary
-from relgraph.graphs.activations import layer_activations, node_activations, per_image_layers, pool
 from relgraph.graphs.collection import Graphs
-from relgraph.graphs.cpu.selection import KernelSelector
-from relgraph.graphs.device.selection import TorchSelector
-from relgraph.graphs.edge_lists import EdgeLists
-from relgraph.graphs.gradients import Derivatives, GradientPropagation
-from relgraph.graphs.groups import Group, budgets, groups_of
-from relgraph.graphs.network import Network
-from relgraph.graphs.options import CHANNEL_KEEP, DEPTHS, HEAD_KEEP, RULES, Depth
-from relgraph.graphs.propagation import Propagation, WeightCache
-from relgraph.graphs.tape import Observer, Tape, record
+from relgraph.graphs.relevance.gradients import Derivatives, GradientPropagation
+from relgraph.graphs.relevance.network import Network
+from relgraph.graphs.relevance.propagation import Propagation, WeightCache
+from relgraph.graphs.relevance.table import RULES, place_nodes
+from relgraph.graphs.selection.cpu.selector import KernelSelector
+from relgraph.graphs.selection.device.selector import TorchSelector
+from relgraph.graphs.selection.groups import Group, budgets, groups_of
+from relgraph.graphs.selection.kept import KeptEdges
+from relgraph.graphs.settings import DEPTHS, RULE_NAMES, Depth, GraphSettings
+from relgraph.graphs.tracing.activations import ActivationRecorder, as_columns, pool
+from relgraph.graphs.tracing.tape import Observer, Tape, as_model_input, record, trying_shape
 from relgraph.runtime import device_of, fitting_batch, undisturbed
-from relgraph.runtime.borrowing import dtype_of, for_evaluation
+from relgraph.runtime.borrowing import for_evaluation
 from relgraph.storage.tables import MemoryTable
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One batch's forward pass, ready for relevance."""
+
+    tape: Tape
+    network: Network
+    derivatives: Derivatives | None
 
 
 class GraphExtractor:
@@ -56,49 +65,45 @@ class GraphExtractor:
             raise InputError(f"keep is a share of the edges, above 0 and at most 1, not {keep!r}")
         if not 1 <= alpha < math.inf:
             raise InputError(f"alpha must be at least 1, since β = α − 1, not {alpha!r}")
-        if rule not in RULES:
-            raise InputError(unknown("rule", rule, RULES))
+        if rule not in RULE_NAMES:
+            raise InputError(unknown("rule", rule, RULE_NAMES))
         self.model, self.depth, self.keep, self.alpha, self.rule = model, depth, keep, alpha, rule
         self._weights, self._kernel_selector = WeightCache(), KernelSelector()
-        self._batch_sizes: dict[tuple[Any, ...], int] = {}
-        self._per_image_layers: dict[tuple[int, ...], frozenset[int]] = {}
+        self._batch_sizes: dict[tuple[tuple[int, ...], torch.device], int] = {}
 
     def __call__(self, images: Tensor | np.ndarray) -> Graphs:
+        """The graphs of any number of inputs, as floats or as uint8."""
         return self.extract(images)
 
     def extract(
         self,
         images: Tensor | np.ndarray,
-        *,
-        edges: bool = True,
-        layers: bool = False,
+        layers: ActivationRecorder | None = None,
         nodes: bool = False,
     ) -> Graphs:
-        """With the logits, and as asked, the edges and the activations of layers and of nodes."""
+        """With the activations of `layers` and of `nodes` from the same forward pass, if asked."""
         if not len(images):
-            blank = np.zeros((1, *images.shape[1:]), np.float32)
-            return self.extract(blank, edges=edges, layers=layers, nodes=nodes)[:0]
+            return self.extract(np.zeros((1, *images.shape[1:]), np.float32), layers, nodes)[:0]
         size, columns = self.batch_size(images.shape[1:]), {}
-        positions = self.per_image_layers(images.shape[1:]) if layers else None
         with undisturbed():
             for start in range(0, len(images), size):
                 rows = slice(start, start + size)
-                tape, network = self.trace(images[rows], pool if layers else None, edges or nodes)
-                n_kept = sum(budgets(network, self.keep_for(network))) if edges else 0
+                trace = self.trace(images[rows], pool if layers else None)
+                network, n_kept = trace.network, sum(budgets(trace.network, self.keep))
                 if start == 0:
                     layout = network.layout
-                    lists = EdgeLists.empty(len(images), layout.n_nodes, n_kept)
-                elif network.layout != layout or n_kept != lists.targets.shape[1]:
+                    kept = KeptEdges.empty(len(images), layout.n_nodes, n_kept)
+                elif network.layout != layout or n_kept != kept.targets.shape[1]:
                     raise UnsupportedModelError("the covered layers differ from input to input")
-                if edges:
-                    self.selector.fill(self.groups(tape, network), lists.rows(rows))
-                for name, values in _side_products(tape, network, positions, nodes).items():
+                self.selector.fill(self.groups(trace), kept.rows(rows))
+                tensors = as_columns(layers.layers(trace.tape, images.shape[1:]) if layers else [])
+                tensors |= {"node_activations": network.node_activations()} if nodes else {}
+                for name, values in (tensors | {"logits": network.logits}).items():
                     if start == 0:
                         columns[name] = np.empty((len(images), values.shape[1]), np.float32)
                     torch.from_numpy(columns[name][rows]).copy_(values.detach())
         columns["prediction"] = columns["logits"].argmax(1)
-        columns |= lists.columns(layout.n_measured) if edges else {}
-        return Graphs(MemoryTable(columns), layout, self.device)
+        return Graphs(MemoryTable(columns | kept.columns(layout.n_measured)), layout, self.device)
 
     def input_relevance(self, images: Tensor | np.ndarray) -> np.ndarray:
         """The relevance that reaches the deepest covered nodes: with depth="all", a heatmap."""
@@ -106,36 +111,33 @@ class GraphExtractor:
         size = self.batch_size(images.shape[1:])
         with undisturbed():
             for start in range(0, len(images), size):
-                tape, network = self.trace(images[start : start + size])
-                propagation = self.propagate(tape, network, to_ends=True)
+                trace = self.trace(images[start : start + size])
+                propagation = self.propagate(trace, to_ends=True)
                 for _ in propagation:
                     pass
-                parts.append(propagation.relevance[network.ends[-1]].cpu().numpy())
+                parts.append(propagation.relevance[trace.network.ends[-1]].cpu().numpy())
         return np.concatenate(parts)
 
-    def trace(
-        self, images: Tensor | np.ndarray, observer: Observer | None = None, holds: bool = True
-    ) -> tuple[Tape, Network]:
-        """Unless it `holds` the layers' inputs, no relevance can follow."""
-        saves = {"linear"} if self.depth == "head" else vocabulary.READ_THEIR_INPUTS
-        model, batch = for_evaluation(self.model), self._as_batch(images)
-        if self.rule == "alpha-beta" or not holds:
-            tape = record(model, batch, saves if holds else (), observer)
+    def trace(self, images: Tensor | np.ndarray, observer: Observer | None = None) -> Trace:
+        saves = {name for name, kind in RULES.items() if kind.reads_inputs}
+        saves = {"linear"} if self.depth == "head" else saves
+        model, batch = for_evaluation(self.model), as_model_input(self.model, images)
+        if self.rule == "alpha-beta":
+            derivatives, tape = None, record(model, batch, saves, observer, [place_nodes])
         else:
+            derivatives = Derivatives(self.rule == "guided")
             with torch.enable_grad():
-                derivatives = Derivatives(self.rule == "guided")
-                tape = record(model, batch.requires_grad_().clone(), saves, observer, derivatives)
-        return tape, Network(tape.output, self.depth)
+                tracked, watchers = batch.requires_grad_().clone(), [place_nodes, derivatives.watch]
+                tape = record(model, tracked, saves, observer, watchers)
+        return Trace(tape, Network(tape, self.depth), derivatives)
 
-    def propagate(
-        self, tape: Tape, network: Network, to_ends: bool = False
-    ) -> Propagation | GradientPropagation:
-        if self.rule != "alpha-beta":
-            return GradientPropagation(network, tape.logits, tape.watcher, self._weights, to_ends)
-        return Propagation(network, tape.logits, self.alpha, self._weights, to_ends)
+    def propagate(self, trace: Trace, to_ends: bool = False) -> Propagation | GradientPropagation:
+        if trace.derivatives is not None:
+            return GradientPropagation(trace.network, trace.derivatives, self._weights, to_ends)
+        return Propagation(trace.network, self.alpha, self._weights, to_ends)
 
-    def groups(self, tape: Tape, network: Network) -> Iterator[Group]:
-        return groups_of(network, self.propagate(tape, network), self.keep_for(network))
+    def groups(self, trace: Trace) -> Iterator[Group]:
+        return groups_of(trace.network, self.propagate(trace), self.keep)
 
     @property
     def device(self) -> torch.device | None:
@@ -147,50 +149,24 @@ class GraphExtractor:
     def selector(self) -> KernelSelector | TorchSelector:
         return self._kernel_selector if self.device is None else TorchSelector()
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"depth": self.depth, "keep": self.keep, "alpha": self.alpha, "rule": self.rule}
-
-    def keep_for(self, network: Network) -> float:
-        return self.keep or (HEAD_KEEP if network.is_head else CHANNEL_KEEP)
-
-    def batch_size(self, shape: tuple[int, ...]) -> int:
+    def batch_size(self, shape: Sequence[int]) -> int:
         """How many inputs of this shape are worked on at once."""
-        key = (*shape, device_of(self.model))
-        if key not in self._batch_sizes:
-            with undisturbed():
-                try:
-                    tape, network = self.trace(torch.zeros(2, *shape))
-                except RuntimeError as error:
-                    raise InputError(
-                        f"the model does not take inputs of shape {tuple(shape)} (the first axis "
-                        f"of a batch counts its images): {error}"
-                    ) from error
-            formed = [layer.wiring.n_edges for layer in network.layers if not layer.is_factored]
-            n_kept = sum(budgets(network, self.keep_for(network)))
-            per_image = tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
-            self._batch_sizes[key] = fitting_batch(per_image, device_of(self.model), 256)
+        if (key := (tuple(shape), device_of(self.model))) not in self._batch_sizes:
+            with trying_shape(shape) as blank:
+                trace = self.trace(blank)
+            layers, n_kept = trace.network.layers, sum(budgets(trace.network, self.keep))
+            formed = [layer.wiring.n_edges for layer in layers if not layer.is_factored]
+            per_image = trace.tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
+            self._batch_sizes[key] = fitting_batch(per_image, key[1], 256)
         return self._batch_sizes[key]
 
-    def per_image_layers(self, shape: tuple[int, ...]) -> frozenset[int]:
-        if (shape := tuple(shape)) not in self._per_image_layers:
-            self._per_image_layers[shape] = per_image_layers(self.model, shape)
-        return self._per_image_layers[shape]
 
-    def _as_batch(self, images: Tensor | np.ndarray) -> Tensor:
-        given = (
-            torch.tensor(np.ascontiguousarray(images)) if isinstance(images, np.ndarray) else images
-        )
-        own = dtype_of(self.model)
-        # A copy, since some models normalise their input in place.
-        batch = given.to(device_of(self.model), own, copy=given is images)
-        if not batch.sum(dtype=torch.promote_types(own, torch.float32)).isfinite():
-            raise InputError("the inputs hold NaN or infinite values")
-        return batch / 255 if given.dtype == torch.uint8 else batch
-
-
-def _side_products(
-    tape: Tape, network: Network, layers: frozenset[int] | None, nodes: bool
-) -> dict[str, Tensor]:
-    products = {"logits": tape.logits} | ({} if layers is None else layer_activations(tape, layers))
-    return products | ({"node_activations": node_activations(tape, network)} if nodes else {})
+def why_no_graphs(model: nn.Module, settings: GraphSettings, shape: Sequence[int]) -> str:
+    """Empty if the model has graphs. Any depth but "auto" was asked for, and must work."""
+    try:
+        GraphExtractor(model, **settings.model_dump())(torch.zeros(0, *shape))
+    except UnsupportedModelError as error:
+        if settings.depth != "auto":
+            raise
+        return str(error).rstrip(". ")
+    return ""

@@ -1,7 +1,6 @@
 """How a graph's nodes are numbered."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,13 +29,14 @@ class Layout:
         return len(self.sizes) - self.n_raw_layers
 
     @property
+    def measured_sizes(self) -> list[int]:
+        return self.sizes[: self.n_measured_layers]
+
+    @property
     def n_measured(self) -> int:
         """The number of nodes that carry statistics."""
-        return sum(self.sizes[: self.n_measured_layers])
+        return sum(self.measured_sizes)
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields)
+    def by_layer(self, values: np.ndarray) -> list[np.ndarray]:
+        """Split a value for each measured node."""
+        return np.split(values, self.starts[1 : self.n_measured_layers])

@@ -3,18 +3,18 @@
 import numpy as np
 
 from relgraph.graphs.collection import Graphs
-from relgraph.graphs.cpu import overlap as on_cpu
-from relgraph.graphs.device import overlap as on_device
+from relgraph.graphs.selection.cpu import overlap as on_cpu
+from relgraph.graphs.selection.device import overlap as on_device
 
 
 def edge_overlap(first: Graphs, second: Graphs) -> np.ndarray:
     """Per input and layer of sources: twice the shared edges over both graphs' edges."""
-    own, other = ((g.table.read("out_degree"), g.table.read("target")) for g in (first, second))
+    one, other = ((g.table.read("out_degree"), g.table.lists("target")) for g in (first, second))
     layout = first.layout
     if second.device is None:
-        shared = on_cpu.count_shared(own, other, layout.n_nodes)
+        shared = on_cpu.count_shared(one, other, layout.n_nodes)
     else:
-        shared = on_device.count_shared(own, other, layout.n_nodes, second.device)
+        shared = on_device.count_shared(one, other, layout.n_nodes, second.device)
     starts = layout.starts[: layout.n_measured_layers]
-    shared, *sizes = (np.add.reduceat(n, starts, 1, np.int32) for n in (shared, own[0], other[0]))
+    shared, *sizes = (np.add.reduceat(n, starts, 1, np.int32) for n in (shared, one[0], other[0]))
     return ((2 * shared + 1e-6) / (sum(sizes) + 1e-6)).astype(np.float32)

@@ -1,12 +1,19 @@
 """The `graph` section of an experiment."""
 
-from typing import Annotated, Any
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field, field_validator
 
 from relgraph.errors import unknown
-from relgraph.graphs.options import DEPTHS, Depth, RuleName
 from relgraph.settings import Number, Positive, Settings
+
+DepthName = Literal["auto", "head", "all"]
+Depth = DepthName | int
+RuleName = Literal["alpha-beta", "gradient", "guided"]
+DEPTHS, RULE_NAMES = get_args(DepthName), get_args(RuleName)
+
+HEAD_KEEP = 0.01
+CHANNEL_KEEP = 0.1
 
 
 class GraphSettings(Settings):
@@ -21,9 +28,9 @@ class GraphSettings(Settings):
 
     @field_validator("depth", mode="before")
     @classmethod
-    def _is_a_name_or_a_count(cls, depth: Any) -> Any:
-        if str(depth).isdecimal() and int(depth) > 0:
-            return int(depth)
+    def _is_a_name_or_a_count(cls, depth: object) -> object:
+        if (text := str(depth)).isdecimal() and int(text) > 0:
+            return int(text)
         if depth not in DEPTHS:
             raise ValueError(f"{unknown('depth', depth, DEPTHS)}, or a number of layers")
         return depth

@@ -1,13 +1,14 @@
 """Graph stores, and the activations stored beside them."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from relgraph.errors import StoreError
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.layout import Layout
-from relgraph.storage.columns import Ragged
+from relgraph.settings import Json
+from relgraph.storage.columns import Column, Ragged
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Store
 
@@ -18,21 +19,28 @@ ACTIVATIONS = Format("activations", 1)
 def open_graphs(path: str | Path) -> Graphs:
     """Open a folder of shards, or one shard. Nothing is read until it is asked for."""
     store = Store.open(path, GRAPH_STORE)
-    return Graphs(store, Layout.from_dict(store.header["layout"]))
+    if (layout := stored_layout(store.header)) is None:
+        raise StoreError(f"{path} holds no graphs, since {store.header['unsupported']}")
+    return Graphs(store, layout)
 
 
-def degree_columns(graphs: Graphs) -> dict[str, Any]:
+def stored_layout(header: Json) -> Layout | None:
+    """None for a model that has no graph."""
+    return Layout(**header["layout"]) if header["layout"] else None
+
+
+def degree_columns(graphs: Graphs) -> dict[str, Column]:
     return {"degree": graphs.degree.astype(_node_type(graphs)), "prediction": graphs.prediction}
 
 
-def stored_columns(graphs: Graphs) -> dict[str, Any]:
+def stored_columns(graphs: Graphs) -> dict[str, Column]:
     """Edge lists and all three statistics."""
-    node, target = _node_type(graphs), graphs.table.read("target")
+    node, target = _node_type(graphs), graphs.table.lists("target")
     outer_index, outer_relevance = graphs.outer_edge_lists
     return degree_columns(graphs) | {
         "out_degree": graphs.table.read("out_degree").astype(node),
         "target": Ragged(target.values.astype(node), target.offsets),
-        "relevance": graphs.table.read("relevance"),
+        "relevance": graphs.table.lists("relevance"),
         "importance": graphs.importance,
         "outer_index": outer_index,
         "outer_relevance": outer_relevance,

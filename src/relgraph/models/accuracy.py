@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import scipy
 
 from relgraph.errors import InputError
 
@@ -44,17 +45,6 @@ def failing_classes(
     return "; ".join(described + [f"and {more} more classes"] * bool(more))
 
 
-def refuse_failing_classes(
-    labels: np.ndarray, predictions: np.ndarray, names: Mapping[int, str] | None = None
-) -> None:
-    if failing := failing_classes(labels, predictions, names):
-        raise InputError(
-            f"some classes are never or seldom right: {failing}. The likely cause is class order: "
-            "labels must be the model's output indices, which a config sets in the model's "
-            "`classes`. If the model really is like this, turn `check_accuracy` off"
-        )
-
-
 def _never_right(confusion: np.ndarray) -> np.ndarray:
     counts, hits = confusion.sum(1), confusion.diagonal()
     error_elsewhere = 1 - hits.sum() / (counts[hits > 0].sum() + 1)
@@ -64,11 +54,8 @@ def _never_right(confusion: np.ndarray) -> np.ndarray:
 
 def _out_of_place(confusion: np.ndarray) -> np.ndarray:
     """The classes that another order suits far better. Swapped classes are right now and then."""
-    from scipy.optimize import linear_sum_assignment
-    from scipy.special import bdtr
-
     hits = confusion.diagonal()
-    rows, best = linear_sum_assignment(confusion, maximize=True)
+    rows, best = scipy.optimize.linear_sum_assignment(confusion, maximize=True)
     elsewhere = confusion[rows, best]
-    by_luck = bdtr(hits, hits + elsewhere, 0.5) * len(confusion)
+    by_luck = scipy.special.bdtr(hits, hits + elsewhere, 0.5) * len(confusion)
     return (best != rows) & (2 * elsewhere > confusion.sum(1)) & (by_luck < 0.01)

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 from relgraph import plugins
-from relgraph.data.timm_models import create_timm_model
 from relgraph.errors import InputError
 from relgraph.models import networks
 from relgraph.models.networks import Classifier
 from relgraph.models.settings import ModelSettings
+from relgraph.plugins import create_timm_model
 from relgraph.runtime.borrowing import unwrapped
 
 

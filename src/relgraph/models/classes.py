@@ -2,9 +2,9 @@
 
 import re
 
-from relgraph.data.listing import portable
 from relgraph.errors import InputError, unknown
 from relgraph.models.settings import ModelSettings
+from relgraph.settings import portable
 
 
 def output_indices(settings: ModelSettings, classes: list[str], n_outputs: int) -> list[int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from relgraph.storage.header import Format
-from relgraph.storage.tables import Beside, MemoryTable, Table
+from relgraph.storage.tables import MemoryTable, SideBySide, Table
 from relgraph.storage.tensors import read_header
 
 MODEL = Format("model", 1)
@@ -17,4 +17,6 @@ def with_model_labels(images: Table, model: Path) -> Table:
 
 
 def relabel(images: Table, label_of_class: list[int]) -> Table:
-    return Beside(MemoryTable({"label": np.array(label_of_class)[images.read("label")]}), images)
+    return SideBySide(
+        MemoryTable({"label": np.array(label_of_class)[images.read("label")]}), images
+    )

@@ -10,9 +10,8 @@ from relgraph.models.header import MODEL
 from relgraph.models.networks import Classifier
 from relgraph.models.settings import ModelSettings
 from relgraph.models.training import load_state_arrays
-from relgraph.runtime import seeded, select_device
-from relgraph.storage.task import Task
-from relgraph.storage.tensors import read_header, read_tensors
+from relgraph.runtime import seeded
+from relgraph.storage.tensors import read_tensors
 
 
 def load_model(
@@ -39,10 +38,3 @@ def load_model(
     if header["outputs"] is not None:
         model.outputs = torch.tensor(header["outputs"])
     return model.requires_grad_(False).to(device)
-
-
-def model_for(task: Task) -> Classifier:
-    """A job's model, on its device. The store's digest ties the factory to the user's config."""
-    path = task.input("model")
-    factory = read_header(path, MODEL)["parameters"]["model"].get("factory")
-    return load_model(path, select_device(task.device), factory)

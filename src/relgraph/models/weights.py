@@ -32,7 +32,7 @@ def load_weights(network: nn.Module, path: Path) -> None:
         own_names.get(name, name): value
         for key, value in given.items()
         if key.startswith(prefix) and (name := key.removeprefix(prefix))
-        # Beside the weights, a checkpoint may keep an optimiser's state.
+        # SideBySide the weights, a checkpoint may keep an optimiser's state.
         if prefix or name.partition(".")[0] not in beside
     }
     # safetensors keeps one name of tied weights, and early BatchNorms counted no batches.

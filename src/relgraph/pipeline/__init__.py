@@ -1,1 +1,1 @@
-"""What the Snakemake workflow calls: the plan of jobs, and publishing their results."""
+"""What the Snakemake workflow calls: the plan, its jobs, and publishing their results."""

@@ -7,23 +7,26 @@ import time
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from relgraph import plugins
-from relgraph.data.listing import portable
 from relgraph.errors import InputError
 from relgraph.pipeline import imports
 from relgraph.pipeline.imports import LIBRARY
+from relgraph.pipeline.stages.task import as_json
+from relgraph.settings import Json, portable
 from relgraph.storage.atomic import write_json
 from relgraph.storage.checksums import sha256
 
 # A file changed within one tick of the file system's clock could keep its timestamps.
 _SETTLED_NS = 2 * 10**9
+# These name every stage, and do nothing themselves.
+_DECLARATIONS = {LIBRARY / "__init__.py", LIBRARY / "pipeline/stages/parameters.py"}
+T = TypeVar("T")
 
 
-def digest(content: Any) -> str:
-    text = json.dumps(content, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:20]
+def digest(content: object) -> str:
+    return hashlib.sha256(as_json(content).encode()).hexdigest()[:20]
 
 
 class Fingerprints:
@@ -49,7 +52,7 @@ class Fingerprints:
         """Covers names too: an image in another class folder is other data."""
         return digest([(portable(f.relative_to(root).as_posix()), self.of_file(f)) for f in files])
 
-    def of_code(self, reference: str, arguments: dict[str, Any] | None = None) -> str:
+    def of_code(self, reference: str, arguments: Json | None = None) -> str:
         """Covers the referenced module, and what it imports from its own project, however late.
 
         `arguments` are those that it is called with, if it is a factory.
@@ -59,20 +62,21 @@ class Fingerprints:
             self._codes[key] = self._of_code(reference, arguments)
         return self._codes[key]
 
-    def _of_code(self, reference: str, arguments: dict[str, Any] | None) -> str:
+    def _of_code(self, reference: str, arguments: Json | None) -> str:
         start = plugins.source_file(reference)
         files = self._closure(start)
-        users = sorted(f for f in files if imports.is_own(f) and not f.is_relative_to(LIBRARY))
+        users = sorted(
+            f for f in files if imports.is_project_file(f) and not f.is_relative_to(LIBRARY)
+        )
         if any(self._parsed(file)["is_dynamic"] for file in users):
             files = files.union(*map(self._closure, self._loaded(reference, arguments, users)))
-        return digest(sorted({(file.name, self.of_file(file)) for file in files}))
+        return digest(sorted({(file.name, self._parsed(file)["checksum"]) for file in files}))
 
     def _imported_from(self, start: Path) -> set[Path]:
         found, queue, root = {start}, [start], plugins.import_root(start)
         while queue:
             for file in self._imported(queue.pop(), root):
-                # The library's front page names every stage.
-                if file not in found and file != LIBRARY / "__init__.py":
+                if file not in found and file not in _DECLARATIONS:
                     found.add(file)
                     queue.append(file)
         return found
@@ -88,14 +92,16 @@ class Fingerprints:
             elif not file.is_relative_to(LIBRARY):
                 # Among installed packages, only the module's own is its project.
                 near = imports.files_of(name, [root, Path.cwd()])
-                files += (f for f in near if imports.is_own(f) or file.is_relative_to(root / top))
-                files += imports.own_files_of(name)
+                files += (
+                    f for f in near if imports.is_project_file(f) or file.is_relative_to(root / top)
+                )
+                files += imports.project_files_of(name)
         return files
 
-    def _parsed(self, file: Path) -> dict[str, Any]:
-        return self._remembered("parsed", file, imports.parse_imports)
+    def _parsed(self, file: Path) -> Json:
+        return self._remembered("module", file, imports.parse_module)
 
-    def _loaded(self, reference: str, arguments: Any, known: list[Path]) -> list[Path]:
+    def _loaded(self, reference: str, arguments: Json | None, known: list[Path]) -> list[Path]:
         """Only running code shows where it imports from, so that is done again only after edits."""
 
         def state(files: Iterable[Path]) -> str:
@@ -109,13 +115,13 @@ class Fingerprints:
             self._known[key], self._changed = [state([*known, *files]), list(map(str, files))], True
         return files
 
-    def _remembered(self, kind: str, path: Path, compute: Callable[[Path], Any]) -> Any:
+    def _remembered(self, kind: str, path: Path, compute: Callable[[Path], T]) -> T:
         try:
             stat = path.stat()
             stamp = [stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns]
             key = f"{kind} {path.absolute()}"
             if (known := self._known.get(key)) and known[0] == stamp:
-                return known[1]
+                return cast(T, known[1])
             value = compute(path)
         except (OSError, SyntaxError) as error:
             raise InputError(f"cannot read {path}: {error}") from error

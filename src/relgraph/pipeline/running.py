@@ -3,21 +3,27 @@
 import errno
 import gc
 import json
-import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter
 
 from relgraph import plugins
 from relgraph.errors import RelgraphError
 from relgraph.pipeline.publishing import UNFINISHED, record_uses
+from relgraph.pipeline.stages.task import Task
 from relgraph.storage.atomic import remove_partial_files
 from relgraph.storage.checksums import write_checksums
-from relgraph.storage.task import Task
+
+if sys.platform == "win32":
+    import psutil
+else:
+    import resource
 
 FOR_JOBS = "for_jobs"
 """The key of the config under which the workflow hands on `Plan.for_jobs`."""
@@ -26,21 +32,20 @@ _RSS_UNITS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 def run_job(job: Any) -> None:
     """`job` is the object that Snakemake gives a script."""
-    described, run = json.loads(job.params.task), job.config[FOR_JOBS]
+    run = job.config[FOR_JOBS]
     has_gpu = job.resources.get("gpu") and job.config.get("device") != "cpu"
-    task = Task(
-        parameters=described["parameters"],
-        seed=described["seed"],
-        digest=described["digest"],
-        inputs={name: list(map(Path, paths)) for name, paths in described["inputs"].items()},
-        outputs={name: Path(path) for name, path in job.output.items()},
-        shard=tuple(described["shard"]),
-        locations=run["locations"][described["digest"]],
-        device="cuda" if has_gpu else "cpu",
-    )
+    outputs = {name: Path(path) for name, path in job.output.items()}
     with logged(job.log[0]):
         record_uses(Path(run["home"]), UNFINISHED, run["locations"])
-        function = _load_for_good(described["function"])
+        # The garbage collector's walks through the libraries would take a third of a start-up.
+        gc.disable()
+        function, task = load_job(
+            job.params.task, outputs, run["locations"], "cuda" if has_gpu else "cpu"
+        )
+        gc.freeze()
+        gc.enable()
+        unlisted = {str(path) for paths in task.inputs.values() for path in paths} - set(job.input)
+        assert not unlisted, f"the rule {job.rule} lacks these inputs: {unlisted}"
         for output in task.outputs.values():
             remove_partial_files(output)
         start = time.perf_counter()
@@ -52,23 +57,20 @@ def run_job(job: Any) -> None:
     gc.freeze()
 
 
+def load_job(
+    described: str, outputs: dict[str, Path], locations: Mapping[str, dict[str, str]], device: str
+) -> tuple[Callable[[Task[object]], None], Task[object]]:
+    """From `Plan.task`. The function's annotation gives the type of its parameters."""
+    fields = json.loads(described)
+    function = plugins.load(fields.pop("function"))
+    fields |= {"outputs": outputs, "locations": locations[fields["digest"]], "device": device}
+    return function, TypeAdapter(get_type_hints(function)["task"]).validate_python(fields)
+
+
 def _peak_megabytes() -> float:
-    try:
-        import resource
-    except ImportError:  # on Windows
-        import psutil
-
-        return getattr(psutil.Process().memory_info(), "peak_wset", math.nan) / 2**20
+    if sys.platform == "win32":
+        return float(psutil.Process().memory_info().peak_wset) / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_UNITS_PER_MB
-
-
-def _load_for_good(reference: str) -> Callable[[Task], None]:
-    """Hides the libraries from the garbage collector, whose walks take a third of a start-up."""
-    gc.disable()
-    function = plugins.load(reference)
-    gc.freeze()
-    gc.enable()
-    return function
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """What the report's figures and `relgraph explain` both draw."""
 
 import io
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
@@ -28,7 +30,7 @@ STYLE: Any = {
 }
 
 
-def styled() -> Any:
+def styled() -> AbstractContextManager[None]:
     return mpl.rc_context(STYLE)
 
 
@@ -48,7 +50,7 @@ def save_figure(figure: Figure, path: Path) -> None:
         partial.write_bytes(render(figure, path.suffix[1:].lower(), dpi=150))
 
 
-def draw_image(axes: Any, image: np.ndarray, title: str) -> None:
+def draw_image(axes: Axes, image: np.ndarray, title: str) -> None:
     pixels = image[:3].transpose(1, 2, 0) if len(image) >= 3 else image[0]
     axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     axes.set(title=title, xticks=[], yticks=[], frame_on=False)
@@ -61,16 +63,16 @@ def node_positions(layout: Layout, nodes: np.ndarray) -> np.ndarray:
     return np.stack([len(layout.sizes) - 1 - layers, 1 - heights], axis=-1)
 
 
-def draw_graph(axes: Any, edges: EdgeArrays, layout: Layout, colour: str) -> None:
+def draw_graph(axes: Axes, edges: EdgeArrays, layout: Layout, colour: str) -> None:
     """The strongest edges of each layer, darker for more relevance."""
     source, target, relevance = edges
     layers = np.searchsorted(layout.starts, source, side="right")
     per_layer = max(8, _EDGES_DRAWN // max(1, len(np.unique(layers))))
     for layer in np.unique(layers):
-        own = np.flatnonzero(layers == layer)
-        own = own[np.argsort(relevance[own])[-per_layer:]]
-        ends = node_positions(layout, np.stack([source[own], target[own]], axis=1))
-        alphas = 0.1 + 0.7 * relevance[own] / relevance[own].max()
+        drawn = np.flatnonzero(layers == layer)
+        drawn = drawn[np.argsort(relevance[drawn])[-per_layer:]]
+        ends = node_positions(layout, np.stack([source[drawn], target[drawn]], axis=1))
+        alphas = 0.1 + 0.7 * relevance[drawn] / relevance[drawn].max()
         axes.add_collection(LineCollection(list(ends), colors=colour, alpha=alphas, linewidths=0.6))
     n_layers = len(layout.sizes)
     ticks = np.unique(

@@ -56,6 +56,17 @@ def check_logits(logits: Any, n_images: int) -> Tensor:
     return logits
 
 
+def check_unit_range(images: Tensor, what: str) -> None:
+    low, high = (float(extreme) for extreme in images.aminmax())
+    if low != low or high != high:
+        raise InputError(f"{what} hold NaN")
+    if low < 0 or high > 1:
+        raise InputError(
+            f"{what} run from {low:g} to {high:g}, outside [0, 1]. Normalisation belongs inside "
+            "the model, so that ε always means the same"
+        )
+
+
 def predict_logits(model: nn.Module, images: Tensor | np.ndarray, batch: int) -> Tensor:
     """Logits on the CPU, computed `batch` images at a time on the model's device."""
     model, device = for_evaluation(model), device_of(model)

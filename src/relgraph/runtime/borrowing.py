@@ -43,14 +43,15 @@ def _is_ready(module: nn.Module) -> bool:
 def unwrapped(module: nn.Module) -> nn.Module:
     """What DataParallel or `torch.compile` was given."""
     is_parallel = isinstance(module, nn.DataParallel | DistributedDataParallel)
-    inner = module._modules.get("module" if is_parallel else "_orig_mod")
-    return module if inner is None else unwrapped(inner)
+    name = "module" if is_parallel else "_orig_mod"
+    return unwrapped(module.get_submodule(name)) if name in module._modules else module
 
 
 def _stand_in(model: nn.Module, convert: Callable[[Any], Any] | None) -> nn.Module:
     model = unwrapped(model)
     held = (item for module in model.modules() for item in vars(unwrapped(module)).items())
-    if any(_leads_to_a_module(name, value) for name, value in held):
+    is_scripted = any(isinstance(module, torch.jit.ScriptModule) for module in model.modules())
+    if is_scripted or any(_leads_to_a_module(name, value) for name, value in held):
         return _Switched(model)
     return _twin(model, convert)
 

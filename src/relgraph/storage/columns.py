@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 
 @dataclass(frozen=True)
@@ -15,11 +16,11 @@ class Ragged:
     offsets: np.ndarray
 
     @classmethod
-    def from_lengths(cls, values: np.ndarray, lengths: Any) -> Self:
+    def from_lengths(cls, values: np.ndarray, lengths: ArrayLike) -> Self:
         return cls(values, np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64))
 
     @classmethod
-    def from_rows(cls, rows: Sequence[np.ndarray], dtype: Any) -> Self:
+    def from_rows(cls, rows: Sequence[np.ndarray], dtype: DTypeLike) -> Self:
         values = np.concatenate(rows) if len(rows) else np.empty(0, dtype)
         return cls.from_lengths(values, [len(row) for row in rows])
 
@@ -40,12 +41,16 @@ class Ragged:
         return Ragged.from_rows([self.row(index) for index in rows], self.values.dtype)
 
 
+Column = np.ndarray | Ragged
+C = TypeVar("C", np.ndarray, Ragged)
+
+
 def is_range(rows: np.ndarray) -> bool:
     """Whether the rows are consecutive, so that a slice reads them."""
     return len(rows) > 0 and bool((np.diff(rows) == 1).all())
 
 
-def concatenate(columns: Sequence[Any]) -> Any:
+def concatenate(columns: Sequence[C]) -> C:
     if len(columns) == 1:
         return columns[0]
     if isinstance(columns[0], Ragged):

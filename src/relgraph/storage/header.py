@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from relgraph.errors import StoreError
-
-Header = dict[str, Any]
+from relgraph.settings import Json
 
 _LIBRARIES = (
     "numba",
@@ -33,7 +31,7 @@ class Format:
     is_private: bool = False
     """Such a file holds a key, and is created for its owner alone."""
 
-    def header(self, fields: Mapping[str, Any]) -> Header:
+    def header(self, fields: Mapping[str, object]) -> Json:
         libraries = {
             name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules
         }
@@ -45,7 +43,7 @@ class Format:
             **fields,
         }
 
-    def check(self, header: Mapping[str, Any], path: Path) -> None:
+    def check(self, header: Json, path: Path) -> None:
         if (found := header.get("format")) != f"relgraph-{self.name}":
             raise StoreError(f"{path} is not a relgraph-{self.name} file: its format is {found}")
         if header["format_version"] > self.version:

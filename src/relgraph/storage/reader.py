@@ -6,14 +6,14 @@ import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from relgraph.errors import StoreError
+from relgraph.settings import Json
 from relgraph.storage.chunks import ChunkedArray, decode, in_threads
-from relgraph.storage.columns import Ragged, is_range
-from relgraph.storage.header import Format, Header
+from relgraph.storage.columns import Column, Ragged, is_range
+from relgraph.storage.header import Format
 from relgraph.storage.tables import Chain, Table
 
 
@@ -33,7 +33,7 @@ class Shard(Table):
         self._recent = recent or _Recent()
         self._offsets: dict[str, np.ndarray] = {}
         with self._opened() as archive:
-            self.header: Header = json.loads(archive.read("zarr.json")).get("attributes", {})
+            self.header: Json = json.loads(archive.read("zarr.json")).get("attributes", {})
             file_format.check(self.header, self.path)
             self._arrays = {name: _whole_array(archive, name) for name in self._array_names()}
 
@@ -44,7 +44,7 @@ class Shard(Table):
     def __len__(self) -> int:
         return self.header["rows"]
 
-    def take(self, column: str, rows: np.ndarray) -> Any:
+    def take(self, column: str, rows: np.ndarray) -> Column:
         if self.header["columns"][column] == "ragged":
             return self._take_ragged(column, rows)
         array = self._arrays[column]

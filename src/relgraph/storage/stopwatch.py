@@ -15,8 +15,8 @@ class Stopwatch:
     def __call__(self, work: str, n_inputs: int) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.totals[work][0] += time.perf_counter() - start
-        self.totals[work][1] += n_inputs
+        if n_inputs:  # an empty batch only warms up
+            self.add({work: [time.perf_counter() - start, n_inputs]})
 
     def add(self, totals: dict[str, list[float]]) -> None:
         for work, (seconds, n_inputs) in totals.items():

@@ -1,12 +1,15 @@
 """Tables that are read a column at a time, and lazy ways to combine them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
+from typing import cast
 
 import numpy as np
 
-from relgraph.storage.columns import concatenate, is_range
+from relgraph.storage.columns import Column, Ragged, concatenate, is_range
+
+Rows = int | slice | Sequence[int] | np.ndarray
 
 
 class Table(ABC):
@@ -18,23 +21,33 @@ class Table(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def take(self, column: str, rows: np.ndarray) -> Any:
-        """Read some rows of a column, as an array or a `Ragged`."""
+    def take(self, column: str, rows: np.ndarray) -> Column: ...
 
-    def read(self, column: str) -> Any:
-        return self.take(column, np.arange(len(self)))
+    def read(self, column: str, rows: np.ndarray | None = None) -> np.ndarray:
+        """Some or all rows of a dense column."""
+        return cast(np.ndarray, self.take(column, np.arange(len(self)) if rows is None else rows))
 
-    def select(self, rows: Any) -> "Table":
+    def lists(self, column: str, rows: np.ndarray | None = None) -> Ragged:
+        """The same, of a ragged one."""
+        return cast(Ragged, self.read(column, rows))
+
+    def where(self, column: str, *values: int) -> "Table":
+        return self.select(np.isin(self.read(column), values))
+
+    def select(self, rows: Rows) -> "Table":
         """View the rows that a slice, a mask or a list of indices picks."""
         return _Selection(self, np.atleast_1d(np.arange(len(self))[rows]))
 
-    def batches(self, size: int) -> Iterator["Table"]:
+    def batches(self, size: int, empty_first: bool = False) -> Iterator["Table"]:
+        """A first batch without rows gives a result its columns, even if no other follows."""
+        if empty_first:
+            yield _Selection(self, np.arange(0))
         for start in range(0, len(self), size):
             yield _Selection(self, np.arange(start, min(start + size, len(self))))
 
 
 class MemoryTable(Table):
-    def __init__(self, columns: Mapping[str, Any]) -> None:
+    def __init__(self, columns: Mapping[str, Column]) -> None:
         self._columns = dict(columns)
 
     @property
@@ -44,7 +57,7 @@ class MemoryTable(Table):
     def __len__(self) -> int:
         return len(next(iter(self._columns.values())))
 
-    def take(self, column: str, rows: np.ndarray) -> Any:
+    def take(self, column: str, rows: np.ndarray) -> Column:
         whole = self._columns[column]
         if isinstance(whole, np.ndarray) and is_range(rows):
             return whole[rows[0] : rows[-1] + 1]
@@ -65,13 +78,13 @@ class Chain(Table):
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def take(self, column: str, rows: np.ndarray) -> Any:
+    def take(self, column: str, rows: np.ndarray) -> Column:
         if not len(rows):
             return self._tables[0].take(column, rows)
         owners = np.searchsorted(self._starts, rows, side="right") - 1
         joined = concatenate(
             [
-                self._tables[owner].take(column, rows[owners == owner] - self._starts[owner])
+                self._tables[owner].read(column, rows[owners == owner] - self._starts[owner])
                 for owner in np.unique(owners)
             ]
         )
@@ -80,7 +93,7 @@ class Chain(Table):
         return joined[np.argsort(np.argsort(owners, kind="stable"))]
 
 
-class Beside(Table):
+class SideBySide(Table):
     """The columns of several tables with the same rows. The first that has a column gives it."""
 
     def __init__(self, *tables: Table) -> None:
@@ -94,7 +107,7 @@ class Beside(Table):
     def __len__(self) -> int:
         return self._length
 
-    def take(self, column: str, rows: np.ndarray) -> Any:
+    def take(self, column: str, rows: np.ndarray) -> Column:
         return self._owners[column].take(column, rows)
 
 
@@ -111,8 +124,24 @@ class Derived(Table):
     def __len__(self) -> int:
         return len(self._table)
 
-    def take(self, column: str, rows: np.ndarray) -> Any:
+    def take(self, column: str, rows: np.ndarray) -> Column:
         return self._table.take(column, rows)
+
+
+class OnDemand(Derived):
+    """A table with further columns, which are worked out only if they are read."""
+
+    def __init__(self, table: Table, later: Mapping[str, Callable[[], np.ndarray]]) -> None:
+        super().__init__(table)
+        self._later = {name: cache(compute) for name, compute in later.items()}
+
+    @property
+    def columns(self) -> Collection[str]:
+        return [*self._table.columns, *self._later]
+
+    def take(self, column: str, rows: np.ndarray) -> Column:
+        later = self._later.get(column)
+        return self._table.take(column, rows) if later is None else later()[rows]
 
 
 class _Selection(Derived):
@@ -123,5 +152,10 @@ class _Selection(Derived):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def take(self, column: str, rows: np.ndarray) -> Any:
+    def take(self, column: str, rows: np.ndarray) -> Column:
         return self._table.take(column, self._rows[rows])
+
+
+def image_shape(table: Table) -> tuple[int, ...]:
+    """Also of a table without rows."""
+    return table.read("image", np.arange(0)).shape[1:]

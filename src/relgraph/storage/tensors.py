@@ -5,22 +5,22 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from relgraph.errors import StoreError
+from relgraph.settings import Json
 from relgraph.storage.atomic import atomic_path
-from relgraph.storage.header import Format, Header
+from relgraph.storage.header import Format
 
+T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
 
 
-def write_tensors(
-    path: str | Path, file_format: Format, fields: Mapping[str, Any], arrays: Mapping[str, Any]
-) -> None:
+def write_tensors(path: str | Path, file_format: Format, fields: Json, arrays: Arrays) -> None:
     # safetensors writes an array's memory as it lies, whatever its strides.
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = json.dumps(file_format.header({**fields, "checksummed": True}))
@@ -29,7 +29,7 @@ def write_tensors(
         partial.write_bytes(save(contiguous, metadata))
 
 
-def read_tensors(path: str | Path, file_format: Format) -> tuple[Header, Arrays]:
+def read_tensors(path: str | Path, file_format: Format) -> tuple[Json, Arrays]:
     with _opened(path) as file:
         header, metadata, arrays = (
             _header(file, path, file_format),
@@ -45,17 +45,17 @@ def read_tensors(path: str | Path, file_format: Format) -> tuple[Header, Arrays]
     return header, arrays
 
 
-def read_header(path: str | Path, file_format: Format) -> Header:
+def read_header(path: str | Path, file_format: Format) -> Json:
     """Quick, and so not checked against the checksum."""
     with _opened(path) as file:
         return _header(file, path, file_format)
 
 
-def with_prefix(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+def with_prefix(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
-def under_prefix(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+def under_prefix(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
     start = f"{prefix}/"
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
@@ -71,7 +71,7 @@ def _checksum(header: str, arrays: Arrays) -> str:
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Any]:
+def _opened(path: str | Path) -> Iterator[safe_open]:
     try:
         with safe_open(path, framework="numpy") as file:
             yield file
@@ -79,7 +79,7 @@ def _opened(path: str | Path) -> Iterator[Any]:
         raise StoreError(f"{path} is missing or damaged: {error}") from error
 
 
-def _header(file: Any, path: str | Path, file_format: Format) -> Header:
-    header = json.loads((file.metadata() or {}).get("relgraph", "{}"))
+def _header(file: safe_open, path: str | Path, file_format: Format) -> Json:
+    header: Json = json.loads((file.metadata() or {}).get("relgraph", "{}"))
     file_format.check(header, Path(path))
     return header

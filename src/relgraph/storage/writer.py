@@ -13,7 +13,7 @@ import numpy as np
 
 from relgraph.storage.atomic import atomic_path
 from relgraph.storage.chunks import ChunkedArray, encode, in_threads
-from relgraph.storage.columns import Ragged, concatenate
+from relgraph.storage.columns import Column, Ragged, concatenate
 from relgraph.storage.header import Format
 
 _CHUNK_BYTES = 4 << 20
@@ -63,11 +63,11 @@ class ShardWriter:
         self._columns: dict[str, str] = {}
         self._rows = 0
 
-    def append(self, columns: Mapping[str, np.ndarray | Ragged]) -> None:
+    def append(self, columns: Mapping[str, Column]) -> None:
         self.append_beside(columns)
         self._rows += len(next(iter(columns.values())))
 
-    def append_beside(self, columns: Mapping[str, np.ndarray | Ragged]) -> None:
+    def append_beside(self, columns: Mapping[str, Column]) -> None:
         """Further columns, for rows that were appended before."""
         chunks: Chunks = {}
         for name, column in columns.items():

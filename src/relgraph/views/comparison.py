@@ -1,22 +1,39 @@
 """The statistics that compare an input with its views, in differentiable torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Generic, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 
-class Comparison:
-    """Each of `names.STATISTICS`, worked out when it is first used.
+class Comparable(Protocol):
+    """A batch of inputs or of views. Only statistics of graphs use its last two members."""
 
-    The original and each view have `activations`, which end in the logits, and where graphs are
-    compared, a `layout`, a `degree` and an `overlap` with another. A `_change` is the original
-    minus the views' mean. The other statistics have an entry for each view.
+    @property
+    def activations(self) -> Sequence[Tensor]:
+        """For each layer, ending in the logits."""
+
+    @property
+    def degrees(self) -> Sequence[Tensor]:
+        """For each layer of nodes."""
+
+    def overlap(self, other: Self) -> Tensor: ...
+
+
+B = TypeVar("B", bound=Comparable)
+Layers = list[tuple[Tensor, Tensor]]
+"""For each layer, the original's (inputs × nodes), and the views' (views × inputs × nodes)."""
+
+
+class Comparison(Generic[B]):
+    """Each of `settings.STATISTICS`, worked out when it is first used.
+
+    A `_change` is the original minus the views' mean. The others have an entry for each view.
     """
 
-    def __init__(self, original: Any, views: Sequence[Any]) -> None:
+    def __init__(self, original: B, views: Sequence[B]) -> None:
         self._original, self._views = original, views
 
     @cached_property
@@ -44,30 +61,28 @@ class Comparison:
         return torch.stack([self._original.overlap(view) for view in self._views], 1)
 
     @cached_property
-    def _activations(self) -> list[tuple[Tensor, Tensor]]:
-        return self._by_layer(lambda look: look.activations)
+    def _activations(self) -> Layers:
+        return _by_layer(batch.activations for batch in (self._original, *self._views))
 
     @cached_property
-    def _degrees(self) -> list[tuple[Tensor, Tensor]]:
-        layout = self._original.layout
-        sizes = layout.sizes[: layout.n_measured_layers]
-        return self._by_layer(lambda look: look.degree.split(sizes, 1))
-
-    def _by_layer(self, layers: Callable[[Any], Sequence[Tensor]]) -> list[tuple[Tensor, Tensor]]:
-        """For each layer, the original's (inputs × nodes) and the (views × inputs × nodes)."""
-        by_layer = zip(*map(layers, (self._original, *self._views)), strict=True)
-        return [(own.float(), torch.stack(seen).float()) for own, *seen in by_layer]
+    def _degrees(self) -> Layers:
+        return _by_layer(batch.degrees for batch in (self._original, *self._views))
 
 
-def _changes(layers: list[tuple[Tensor, Tensor]]) -> Tensor:
-    return torch.cat([own - seen.mean(0) for own, seen in layers], 1)
+def _by_layer(batches: Iterable[Sequence[Tensor]]) -> Layers:
+    layers = zip(*batches, strict=True)
+    return [(original.float(), torch.stack(views).float()) for original, *views in layers]
 
 
-def _distances(layers: list[tuple[Tensor, Tensor]]) -> Tensor:
+def _changes(layers: Layers) -> Tensor:
+    return torch.cat([original - views.mean(0) for original, views in layers], 1)
+
+
+def _distances(layers: Layers) -> Tensor:
     """‖a − b‖² / (‖a‖² + ‖b‖²), as (inputs × views × layers)."""
 
     def squares(values: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(values, dim=-1).square()
+        return torch.square(torch.linalg.vector_norm(values, dim=-1))
 
-    ratios = [squares(own - seen) / (squares(own) + squares(seen) + 1e-6) for own, seen in layers]
+    ratios = [squares(a - b) / (squares(a) + squares(b) + 1e-6) for a, b in layers]
     return torch.stack(ratios, 2).transpose(0, 1)

@@ -1,6 +1,6 @@
 """The `views` of an experiment or a guard."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import model_validator
 
@@ -27,9 +27,15 @@ class View(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _kind_alone(cls, given: Any) -> Any:
+    def _kind_alone(cls, given: object) -> object:
         return {"kind": given} if isinstance(given, str) else given
 
     @property
     def strength(self) -> float:
         return self.amount or _AMOUNTS.get(self.kind, 0)
+
+
+# The statistics that compare an input with its views.
+OF_ACTIVATIONS = ("logits", "activation_distance", "activation_change")
+OF_GRAPHS = ("degree_distance", "degree_change", "edge_overlap")
+STATISTICS = (*OF_ACTIVATIONS, *OF_GRAPHS)

@@ -1,0 +1,1 @@
+"""Where a dataset's images come from: a name, class folders or an .npz."""

@@ -1,0 +1,1 @@
+"""Published detectors and controls, which use no graph."""

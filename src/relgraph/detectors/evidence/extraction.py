@@ -1,0 +1,124 @@
+"""From images to evidence. A guard, an attacker and the pipeline's stages all run this."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relgraph.detectors.evidence.sets import Evidence
+from relgraph.graphs.collection import Graphs, layer_activations
+from relgraph.graphs.extractor import GraphExtractor
+from relgraph.graphs.layout import Layout
+from relgraph.graphs.overlap import edge_overlap
+from relgraph.graphs.settings import GraphSettings
+from relgraph.graphs.tracing.activations import ActivationRecorder
+from relgraph.models.networks import Classifier
+from relgraph.runtime import device_of, undisturbed
+from relgraph.runtime.precision import exact_float32
+from relgraph.storage.tables import MemoryTable, OnDemand, SideBySide, Table
+from relgraph.views.comparison import Comparison
+from relgraph.views.drawing import draw_views, keyed_generators
+from relgraph.views.settings import OF_ACTIVATIONS, STATISTICS, View
+
+if TYPE_CHECKING:
+    from relgraph.detectors.fitted import FittedDetector
+
+
+@dataclass(frozen=True)
+class EvidenceExtractor:
+    """Works out what `needs` asks for, and no more: without "graphs", it takes any model."""
+
+    model: Classifier
+    needs: Collection[str]
+    graph: GraphSettings
+    views: Sequence[View] = ()
+    key: bytes = field(default=b"", repr=False)
+
+    def __call__(self, images: Tensor) -> Evidence:
+        evidence = self.without_views(images)
+        if "views" not in self.needs:
+            return evidence
+        statistics = MemoryTable(self.compare_views(images, evidence.table))
+        return replace(evidence, table=SideBySide(evidence.table, statistics))
+
+    def without_views(self, images: Tensor) -> Evidence:
+        @undisturbed()
+        def node_activations() -> np.ndarray:
+            return self.graphs.trace(images).network.node_activations().cpu().numpy()
+
+        later = {"node_activations": node_activations, "image": lambda: images.cpu().numpy()}
+        if "graphs" not in self.needs:
+            return Evidence(
+                OnDemand(MemoryTable(self.activations(images)), later), None, self.model
+            )
+        graphs = self.graphs.extract(images, self.activations)
+        return Evidence(OnDemand(graphs.table, later), graphs.layout, self.model)
+
+    def compare_views(self, images: Tensor, originals: Table) -> dict[str, np.ndarray]:
+        """The columns that compare `images` with their views."""
+        count, device = len(images), device_of(self.model)
+        generators, images = keyed_generators(images, self.key), images.to(device)
+        with exact_float32():
+            drawn = list(draw_views(images, self.views, generators)) if count else [images]
+        together = self.without_views(torch.cat(drawn))
+        tables = [
+            together.table.select(np.arange(count) + at * count) for at in range(len(self.views))
+        ]
+        original, *views = (_Tensors(t, together.layout, self) for t in (originals, *tables))
+        comparison = Comparison(original, views)
+        names = STATISTICS if "graphs" in self.needs else OF_ACTIVATIONS
+        return {f"view_{name}": getattr(comparison, name).cpu().numpy() for name in names}
+
+    def predict_and_score(
+        self, fitted: "FittedDetector", batches: Iterable[Tensor]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        predictions, scores = [np.empty(0, np.int64)], [np.empty(0)]
+        for images in filter(len, batches):
+            with undisturbed():  # and not around a user's generator, which keeps its own settings
+                for evidence in map(self, images.split(self.batch_size(images.shape[1:]))):
+                    predictions.append(evidence.table.read("prediction"))
+                    scores.append(fitted.score(evidence))
+        return np.concatenate(predictions), np.concatenate(scores)
+
+    def batch_size(self, shape: Sequence[int]) -> int:
+        return (self.graphs if "graphs" in self.needs else self.activations).batch_size(shape)
+
+    @cached_property
+    def graphs(self) -> GraphExtractor:
+        return GraphExtractor(self.model, **self.graph.model_dump())
+
+    @cached_property
+    def activations(self) -> ActivationRecorder:
+        return ActivationRecorder(self.model)
+
+
+@dataclass(frozen=True)
+class _Tensors:
+    """A batch's evidence on the model's device, as `Comparison` reads it."""
+
+    table: Table
+    layout: Layout | None
+    extractor: EvidenceExtractor
+
+    @property
+    def activations(self) -> list[Tensor]:
+        return list(map(self._tensor, layer_activations(self.table)))
+
+    @property
+    def degrees(self) -> Sequence[Tensor]:
+        return self._tensor(self._graphs.degree).split(self._graphs.layout.measured_sizes, 1)
+
+    def overlap(self, other: Self) -> Tensor:
+        return torch.from_numpy(edge_overlap(self._graphs, other._graphs))
+
+    @cached_property
+    def _graphs(self) -> Graphs:
+        assert self.layout is not None
+        return Graphs(self.table, self.layout, self.extractor.graphs.device)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(device_of(self.extractor.model))

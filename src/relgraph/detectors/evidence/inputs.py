@@ -1,0 +1,117 @@
+"""What a detector measures: arrays for its score, or tensors for an attacker's gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import numpy as np
+
+from relgraph.detectors.evidence.sets import Evidence
+from relgraph.errors import InputError, UndefinedDetectorError, unknown
+from relgraph.graphs.collection import Graphs, layer_activations
+from relgraph.storage.tables import Derived
+from relgraph.views.settings import OF_GRAPHS, STATISTICS
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+    from torch import Tensor, nn
+
+Values = TypeVar("Values", bound="np.ndarray | Tensor", covariant=True)
+
+
+class GraphStatistics(Protocol[Values]):
+    @property
+    def degree(self) -> Values: ...
+    @property
+    def importance(self) -> Values: ...
+    @property
+    def sparse_outer_edges(self) -> Values | csr_array: ...
+
+
+class Batch(Protocol[Values]):
+    """What `Inputs` and `adaptive.inputs.SmoothInputs` share, so that a formula serves both."""
+
+    def __len__(self) -> int: ...
+    @property
+    def logits(self) -> Values: ...
+    @property
+    def activations(self) -> Sequence[Values]: ...
+    @property
+    def node_activations(self) -> Values: ...
+    @property
+    def graphs(self) -> GraphStatistics[Values]: ...
+    @property
+    def images(self) -> Values: ...
+    @property
+    def model(self) -> nn.Module: ...
+    def view_statistic(self, name: str) -> Values: ...
+
+
+class Inputs:
+    """A batch. Each attribute is read when it is used, and has one row per input."""
+
+    def __init__(self, evidence: Evidence, needs: Collection[str]) -> None:
+        self._evidence, self._table, self._needs = evidence, evidence.table, needs
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        """The model's outputs."""
+        return self._table.read("logits")
+
+    @cached_property
+    def activations(self) -> list[np.ndarray]:
+        """What enters up to 11 weighted layers, averaged over positions, and then the logits."""
+        return layer_activations(self._table)
+
+    @cached_property
+    def node_activations(self) -> np.ndarray:
+        """The activations of the graph's nodes."""
+        if "node_activations" not in self._table.columns:
+            raise UndefinedDetectorError("the model has no graph, and so no nodes")
+        return self._table.read("node_activations")
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        """Their relevance graphs."""
+        self._require("graphs")
+        assert self._evidence.layout is not None
+        return Graphs(_Unlabelled(self._table), self._evidence.layout)
+
+    @cached_property
+    def images(self) -> np.ndarray:
+        """Float32 NCHW in [0, 1]."""
+        self._require("images")
+        return self._table.read("image")
+
+    @property
+    def model(self) -> nn.Module:
+        """The classifier, in evaluation mode, and on the GPU where the run has one."""
+        self._require("model")
+        assert self._evidence.model is not None
+        return self._evidence.model
+
+    def view_statistic(self, name: str) -> np.ndarray:
+        """A comparison of each input with its views, as (inputs, views, ...)."""
+        self._require("views")
+        if name not in STATISTICS:
+            raise InputError(unknown("view statistic", name, STATISTICS))
+        if name in OF_GRAPHS:
+            self._require("graphs")
+        return self._table.read(f"view_{name}")
+
+    def _require(self, need: str) -> None:
+        if need not in self._needs:
+            raise InputError(f"the detector uses {need}: add {need!r} to its `needs`")
+
+
+class _Unlabelled(Derived):
+    """Hides what no deployed detector knows."""
+
+    @property
+    def columns(self) -> Collection[str]:
+        return set(self._table.columns) - {"label", "source_id", "part"}

@@ -1,0 +1,1 @@
+"""The detectors that compare an input with its views."""

@@ -1,0 +1,1 @@
+"""The statistical tools that detectors share."""

@@ -1,0 +1,52 @@
+"""The tables of the studies."""
+
+import json
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from relgraph.detectors.store import FittedOn, StoredDetector
+from relgraph.evaluation import summaries
+from relgraph.evaluation.description import Files, RunDescription
+from relgraph.evaluation.detection import detection_by_seed, over_seeds
+from relgraph.evaluation.runs import Run
+
+_KEYS = ["experiment", "variant", "detector", "attack"]
+
+
+def variants_table(descriptions: Sequence[RunDescription], files: Files) -> pd.DataFrame:
+    """Each detector fitted once on all attacks, with means over the seeds."""
+    tables = []
+    for variant in dict.fromkeys(description.variant for description in descriptions):
+        runs = [Run(each, files) for each in descriptions if each.variant == variant]
+        rows = over_seeds(detection_by_seed(runs))
+        rows = rows[rows["fitted_on"] == FittedOn.ALL]
+        accuracy = summaries.attacks(runs).groupby("experiment")["model_accuracy"].mean()
+        rows = rows.assign(variant=variant, model_accuracy=rows["experiment"].map(accuracy))
+        tables.append(rows.join(_auroc_inside_the_fit_part(runs), on=["experiment", "detector"]))
+    measures = ["auroc", "auroc_low", "auroc_high", "tpr_at_5", "auroc_fit", "model_accuracy"]
+    return pd.concat(tables)[[*_KEYS, *measures, "note"]]
+
+
+def _auroc_inside_the_fit_part(runs: list[Run]) -> pd.Series:
+    """What a setting may be chosen by: a regression's AUROC on the fold that tuned its penalty."""
+    rows = []
+    for run in runs:
+        for name in run.detectors:
+            stored = StoredDetector(*run.files[f"scores/{name}"], *run.files[f"detectors/{name}"])
+            rows.append(
+                (run.experiment, name, float(stored.deployable.state.get("validation", math.nan)))
+            )
+    table = pd.DataFrame(rows, columns=["experiment", "detector", "auroc_fit"])
+    return table.groupby(["experiment", "detector"])["auroc_fit"].mean()
+
+
+def ablation_table(descriptions: Sequence[RunDescription], files: Files) -> pd.DataFrame:
+    rows = [
+        {"experiment": run.experiment, "seed": run.seed, **row}
+        for run in descriptions
+        for row in json.loads(files[f"{run.key}/ablation"][0].read_text())["rows"]
+    ]
+    measures = ["seed", "n_silenced", "model_accuracy", "still_fooled", "auroc", "note"]
+    return pd.DataFrame(rows)[_KEYS + measures]

@@ -1,0 +1,1 @@
+"""Passing relevance back through a recorded model, by a table of rules."""

@@ -1,0 +1,144 @@
+"""LRP-αβ through a convolution, and the edges between its channels."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+from relgraph.graphs.relevance.edges import Edges, Wiring
+from relgraph.graphs.relevance.weighted import (
+    CACHE_BYTES,
+    SplitWeight,
+    Term,
+    Weighted,
+    edges_by_channel,
+    factored,
+)
+
+
+class Convolution(Weighted):
+    def wire(self, incoming: list[np.ndarray]) -> None:
+        by_group = incoming[0].reshape(self._groups, -1)
+        repeats = len(self.weight) // self._groups if self._groups > 1 else 1
+        self.wiring = Wiring.of(np.repeat(by_group, repeats, axis=0), len(self.weight))
+
+    @property
+    def is_factored(self) -> bool:
+        is_plain = self._groups == 1 and self.wiring.merge is None
+        return is_plain and self._n_positions == self._n_taps == 1
+
+    @property
+    def _n_positions(self) -> int:
+        return math.prod(self.output.shape[2:])
+
+    @property
+    def _n_taps(self) -> int:
+        return self._live(self.weight)[0, ..., 0].numel()
+
+    @cached_property
+    def _groups(self) -> int:
+        return self.operation.argument(6, "groups", 1)
+
+    @cached_property
+    def _geometry(self) -> tuple[list[int], list[int], list[int], list[int]]:
+        """Stride, padding and dilation, and the extra padding at the far ends that "same" adds."""
+        stride, dilation = (
+            _pair(self.operation.argument(*at, 1)) for at in ((3, "stride"), (5, "dilation"))
+        )
+        padding = self.operation.argument(4, "padding", 0)
+        if padding != "same":
+            return stride, _pair(0 if padding == "valid" else padding), dilation, [0, 0]
+        reach = [
+            step * (size - 1) for step, size in zip(dilation, self.weight.shape[2:], strict=True)
+        ]
+        return stride, [side // 2 for side in reach], dilation, [side % 2 for side in reach]
+
+    def read_inputs(self) -> Tensor:
+        below, right = self._geometry[3]
+        inputs = super().read_inputs()
+        return functional.pad(inputs, (0, right, 0, below)) if below or right else inputs
+
+    def spread(self, terms: list[Term]) -> list[Tensor]:
+        height, width = self.inputs[0].shape[2:]
+        return [super().spread(terms)[0][:, :, :height, :width]]
+
+    def apply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return functional.conv2d(inputs, weight, bias, *self._geometry[:3], self._groups)
+
+    def transpose(self, term: Term) -> Tensor:
+        wanted = [True, False, False]  # the gradient for the input alone
+        return torch.ops.aten.convolution_backward(
+            term.scales, term.inputs, term.weight, None, *self._geometry[:3],
+            False, [0, 0], self._groups, wanted,
+        )[0]  # fmt: skip
+
+    def edges(self, terms: list[Term], relevance: Tensor, split: SplitWeight) -> Edges:
+        if self.is_factored:
+            inputs, weight = self._patches(self.read_inputs()), self._live(split.whole)
+            return factored(inputs.flatten(1), weight.flatten(1), terms, relevance)
+        if self.weight.shape[1] == 1:  # depthwise: a channel's one edge carries all it passes on
+            first, *others = (t.scales * self.apply(t.inputs, t.weight, None) for t in terms)
+            return self.wiring.arrange(sum(others, first).sum((2, 3))[:, :, None])
+        # For each edge, one way holds a value per position, and the other a value per tap.
+        if self._groups == 1 and self._n_positions < self._n_taps:
+            return self.wiring.arrange(edges_by_channel(list(map(self._by_channel, terms))))
+        weights = [self._live(term.weight).flatten(1) for term in terms]
+        n_bytes = 4 * weights[0].shape[1] * (len(self.weight) + self._n_positions)
+        size = max(1, CACHE_BYTES // n_bytes) if relevance.is_cpu else len(relevance)
+        batches = (slice(start, start + size) for start in range(0, len(relevance), size))
+        return self.wiring.arrange(
+            torch.cat([self._channel_edges(terms, weights, b) for b in batches])
+        )
+
+    def _by_channel(self, term: Term) -> Term:
+        patches = self._patches(term.inputs)[:, 0].unflatten(2, (self._n_taps, -1))
+        weight = term.weight[:, :, *self._live_taps].contiguous().flatten(2).permute(1, 2, 0)
+        scales = term.scales.flatten(2).transpose(1, 2)
+        return Term(patches.permute(3, 0, 1, 2).contiguous(), weight, scales)
+
+    def _channel_edges(self, terms: list[Term], weights: list[Tensor], images: slice) -> Tensor:
+        """The weight times each image's own weight gradient, summed over the kernel's taps."""
+        patches: dict[int, Tensor] = {}
+        total: Tensor | None = None
+        for term, weight in zip(terms, weights, strict=True):
+            if id(term.inputs) not in patches:
+                patches[id(term.inputs)] = self._patches(term.inputs[images])
+            scales = term.scales[images].flatten(2).unflatten(1, (self._groups, -1))
+            gradient = (scales @ patches[id(term.inputs)]).flatten(1, 2)
+            total = gradient.mul_(weight) if total is None else total.addcmul_(gradient, weight)
+        assert total is not None
+        return total.unflatten(2, (-1, self.weight.shape[1])).sum(2)
+
+    def _live(self, weight: Tensor) -> Tensor:
+        """(outputs, live rows, live columns, channels)."""
+        return weight[:, :, *self._live_taps].permute(0, 2, 3, 1)
+
+    @cached_property
+    def _live_taps(self) -> list[slice]:
+        """For each axis, without the outer taps that on a small map see only padding."""
+        live = []
+        for axis, (stride, padding, dilation, _) in enumerate(zip(*self._geometry, strict=True), 2):
+            lowest = -((self.output.shape[axis] - 1) * stride - padding) / dilation
+            highest = (self.inputs[0].shape[axis] - 1 + padding) // dilation
+            live.append(slice(min(max(0, math.ceil(lowest)), highest), highest + 1))
+        return live
+
+    def _patches(self, inputs: Tensor) -> Tensor:
+        """(images, groups, positions, taps × channels), with the channels innermost."""
+        stride, (top, left), dilation, _ = self._geometry
+        windows = functional.pad(inputs.permute(0, 2, 3, 1), (0, 0, left, left, top, top))
+        for axis, taps in enumerate(self._live_taps):
+            reach = dilation[axis] * (self.weight.shape[2 + axis] - 1) + 1
+            windows = windows.unfold(1 + axis, reach, stride[axis])[..., :: dilation[axis]][
+                ..., taps
+            ]
+        grouped = windows.unflatten(3, (self._groups, -1)).permute(0, 3, 1, 2, 5, 6, 4)
+        return grouped.reshape(len(inputs), self._groups, math.prod(grouped.shape[2:4]), -1)
+
+
+def _pair(value: ArrayLike) -> list[int]:
+    return np.broadcast_to(value, 2).tolist()

@@ -1,0 +1,63 @@
+"""A layer's edge relevances for a batch, and which nodes those edges join."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relgraph.graphs.relevance.rules import NO_NODE
+
+
+@dataclass(frozen=True)
+class Factored:
+    """Edge (k, i) of image b is inputs[b, i] · weight[k, i] · scales[b, k], where positive.
+
+    Under αβ the negative edges have another scale, but no graph keeps those.
+    """
+
+    inputs: Tensor
+    weight: Tensor
+    scales: Tensor
+
+    def formed(self, images: slice) -> Tensor:
+        """In float32 and in the kernel's order of products, so that both keep the same edges."""
+        products = self.inputs[images, None, :].float() * self.weight.float()
+        return products.mul_(self.scales[images, :, None].float())
+
+
+Edges = Factored | Tensor
+"""A tensor holds them all, as (images, sources, columns)."""
+
+
+@dataclass(frozen=True)
+class Wiring:
+    targets: np.ndarray
+    """The node at the end of each column, ascending: one row for all sources, or one for each."""
+    n_edges: int
+    merge: np.ndarray | None
+    """Where each of the layer's own columns goes, if they were unordered or shared a target."""
+
+    @classmethod
+    def of(cls, targets: np.ndarray, n_sources: int) -> Self:
+        repeats = n_sources // len(targets)
+        if targets.min() > NO_NODE and (np.diff(targets) > 0).all():
+            return cls(targets, targets.size * repeats, None)
+        order = np.argsort(targets, axis=1, kind="stable")
+        ordered = np.take_along_axis(targets, order, 1)
+        is_new = np.diff(ordered, prepend=NO_NODE) > 0
+        # Padded channels have no node and no relevance, so any column can take them.
+        ranks = np.maximum(np.cumsum(is_new, axis=1) - 1, 0)
+        merge = np.empty_like(ranks)
+        np.put_along_axis(merge, order, ranks, 1)
+        merged = np.full((len(targets), ranks.max() + 1), ordered.max())
+        merged[np.nonzero(is_new)[0], ranks[is_new]] = ordered[is_new]
+        return cls(merged, int(is_new.sum()) * repeats, merge)
+
+    def arrange(self, edges: Tensor) -> Tensor:
+        if self.merge is None:
+            return edges
+        index = torch.as_tensor(self.merge, device=edges.device).expand_as(edges)
+        merged = edges.new_zeros((*edges.shape[:2], self.targets.shape[1]))
+        return merged.scatter_add_(2, index, edges)

@@ -1,0 +1,65 @@
+"""Relevance from the logits to the input, in differentiable torch, on any device."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from relgraph.graphs.relevance.edges import Edges
+from relgraph.graphs.relevance.network import Network
+from relgraph.graphs.relevance.weighted import Layer, SplitWeight, Sum, Weighted
+from relgraph.graphs.tracing.tape import Value
+
+
+class WeightCache:
+    """Keeps each layer's split weight for as long as the model's weight equals it.
+
+    Comparing values catches edits through `.data`, which torch's version counters miss.
+    """
+
+    def __init__(self) -> None:
+        self._splits: dict[int, SplitWeight] = {}
+
+    def split(self, position: int, weight: Tensor) -> SplitWeight:
+        known = self._splits.get(position)
+        is_alike = known and (known.whole.device, known.whole.dtype) == (
+            weight.device,
+            weight.dtype,
+        )
+        if known is None or not is_alike or not torch.equal(known.whole, weight):
+            known = self._splits[position] = SplitWeight(weight)
+        return known
+
+
+class Propagation:
+    """Iterating gives each layer's edges, from the output on, so that one layer's are held."""
+
+    def __init__(self, network: Network, alpha: float, cache: WeightCache, to_ends: bool) -> None:
+        self._network, self._alpha, self._cache = network, alpha, cache
+        logits = network.logits
+        precision = torch.promote_types(logits.dtype, torch.float32)
+        self.relevance: dict[Value, Tensor] = {network.output: logits.softmax(1, precision)}
+        """Of the values not yet passed: after the last layer, with `to_ends`, of the ends."""
+        self._needed = set(network.ends if to_ends else [])
+        for rule in reversed(network.rules):
+            if isinstance(rule, Layer) or self._needed.intersection(rule.inputs):
+                self._needed.add(rule.output)
+
+    def __iter__(self) -> Iterator[tuple[Layer, Edges]]:
+        for position, rule in enumerate(self._network.rules):
+            if rule.output not in self._needed:
+                continue
+            relevance = self.relevance.pop(rule.output)
+            if isinstance(rule, Weighted):
+                split = self._cache.split(position, rule.weight)
+                passes_on = rule.inputs[0] in self._needed
+                shares, edges = rule.share(relevance, split, self._alpha, passes_on)
+                yield rule, edges
+            elif isinstance(rule, Sum):
+                shares, edges = rule.share(relevance)
+                yield rule, edges
+            else:
+                shares = rule.backward(relevance)
+            for value, share in zip(rule.inputs, shares, strict=False):
+                earlier = self.relevance.get(value)
+                self.relevance[value] = share if earlier is None else earlier + share

@@ -1,0 +1,1 @@
+"""Keeping the strongest edges, and the statistics of those that are kept."""

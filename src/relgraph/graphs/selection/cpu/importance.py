@@ -1,0 +1,102 @@
+"""Importance: for each node, Σ 2^(−d) over itself and the nodes with a path to it."""
+
+import numpy as np
+from numpy import float32, uint64
+
+from relgraph.graphs.selection.cpu.compiling import kernel
+from relgraph.graphs.selection.cpu.simd import LANES, raise_lanes
+from relgraph.graphs.selection.cpu.threads import over_images
+from relgraph.storage.columns import Ragged
+
+_EDGES_PER_STEP = 1 << 17
+
+
+def importance(out_degree: np.ndarray, target: Ragged, relevance: Ragged) -> np.ndarray:
+    result = np.zeros(out_degree.shape, np.float32)
+    out_degree, targets = np.ascontiguousarray(out_degree), target.values
+    step = max(1, _EDGES_PER_STEP * len(target) // max(1, len(targets)))
+
+    def measure(start: int, stop: int) -> None:
+        for first in range(start, stop, step):
+            images = slice(first, min(first + step, stop))
+            edges = slice(target.offsets[images.start], target.offsets[images.stop])
+            decay = np.exp2(-relevance.values[edges])
+            _measure(out_degree[images], targets[edges], decay, result[images])
+
+    over_images(measure, len(target), len(targets))
+    return result
+
+
+@kernel()
+def _measure(
+    out_degree: np.ndarray, targets: np.ndarray, decay: np.ndarray, result: np.ndarray
+) -> None:
+    n_nodes = out_degree.shape[1]
+    starts, stops = np.empty(n_nodes, np.int64), np.empty(n_nodes, np.int64)
+    sources, origins = np.empty(n_nodes + 1, np.int64), np.empty(n_nodes, np.int64)
+    state, touched = np.zeros(n_nodes * LANES, np.float32), np.zeros(n_nodes, np.bool_)
+    position = 0
+    for image in range(len(out_degree)):
+        own, n_sources, n_origins = result[image], 0, 0
+        for node in range(uint64(n_nodes)):
+            starts[node] = position
+            position += out_degree[image, node]
+            stops[node], sources[uint64(n_sources)] = position, node
+            n_sources += position > starts[node]
+        for node in sources[:n_sources]:
+            # Raw inputs come last among a node's targets, and carry no statistics.
+            if targets[starts[node]] >= n_nodes:
+                stops[node] = starts[node]
+            while stops[node] > starts[node] and targets[stops[node] - 1] >= n_nodes:
+                stops[node] -= 1
+        for node in sources[:n_sources]:
+            leads_further = False
+            for edge in range(uint64(starts[node]), uint64(stops[node])):
+                target = uint64(targets[edge])
+                own[target] = max(own[target], float32(1))
+                leads_further |= stops[target] > starts[target]
+            if leads_further:
+                origins[n_origins] = node
+                n_origins += 1
+            else:  # its only paths are its own edges
+                for edge in range(uint64(starts[node]), uint64(stops[node])):
+                    own[uint64(targets[edge])] += decay[edge]
+        for first in range(0, n_origins, LANES):
+            lanes = origins[first : min(first + LANES, n_origins)]
+            _sweep(lanes, starts, stops, targets, decay, state, touched, own)
+
+
+@kernel(fastmath={"reassoc"})
+def _sweep(
+    origins: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    targets: np.ndarray,
+    decay: np.ndarray,
+    state: np.ndarray,
+    touched: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Add each node's 2^(−d) from the origins, one lane each. Leaves `state` and `touched` clear.
+
+    The shortest path has the largest product of decays, and nodes are in topological order.
+    """
+    lane = 0
+    for node in range(origins[0], len(starts)):
+        is_origin = lane < len(origins) and origins[lane] == node
+        if not (touched[node] or is_origin):
+            continue
+        row = uint64(node * LANES)
+        total = float32(0)
+        for j in range(uint64(LANES)):
+            total += state[row + j]
+        result[node] += total
+        if is_origin:
+            state[row + uint64(lane)] = 1
+            lane += 1
+        for edge in range(uint64(starts[node]), uint64(stops[node])):
+            touched[uint64(targets[edge])] = True
+            raise_lanes(state, targets[edge] * LANES, node * LANES, decay[edge])
+        for j in range(uint64(LANES)):
+            state[row + j] = 0
+        touched[node] = False

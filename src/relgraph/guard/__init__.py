@@ -1,0 +1,1 @@
+"""A detector for one model: fitting it, saving it, and scanning with it."""

@@ -1,0 +1,80 @@
+"""The model that a guard is for: wrapping it, and noticing when it is another."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
+from relgraph.errors import InputError
+from relgraph.graphs.layout import Layout
+from relgraph.models.networks import Classifier
+from relgraph.models.repeatability import TOLERANCE, refuse_batch_statistics, refuse_unrepeatable
+from relgraph.runtime import device_of, predict_logits, undisturbed
+from relgraph.runtime.borrowing import in_float32, unwrapped
+from relgraph.settings import Json
+from relgraph.storage.tensors import Arrays
+
+_N_PROBES = 4
+
+
+def wrap(model: nn.Module, **preprocessing: Any) -> Classifier:
+    """The model with the guard's preprocessing inside, unless it has its own from the pipeline."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+    if isinstance(inner := unwrapped(model), Classifier):
+        model, preprocessing = inner.network, inner.preprocessing
+    refuse_batch_statistics(model)
+    classifier = Classifier(in_float32(model), **preprocessing)
+    classifier.training = False
+    for name, buffer in classifier.named_buffers(recurse=False):
+        setattr(classifier, name, buffer.to(device_of(model)))
+    return classifier
+
+
+def make_probes(model: nn.Module, shape: tuple[int, ...]) -> Arrays:
+    """Smooth random images, so that the file holds none of the user's."""
+    coarse = torch.from_numpy(
+        np.random.default_rng(0).random((_N_PROBES, shape[0], 6, 6), np.float32)
+    )
+    images = torch.nn.functional.interpolate(coarse, shape[1:], mode="bilinear").clamp(0, 1)
+    return {"images": images.numpy(), "logits": predict_logits(model, images, _N_PROBES).numpy()}
+
+
+def refuse_another_model(
+    extractor: EvidenceExtractor, probes: Arrays, layout: Layout | None, path: str | Path
+) -> None:
+    refusal = f"{path} was fitted for another model, or for other weights"
+    try:
+        extractor.activations.batch_size(probes["images"].shape[1:])
+        sizes = layout and extractor.graphs.trace(probes["images"]).network.layout.sizes
+    except InputError as error:
+        raise InputError(f"{refusal}: {error}") from error
+    refuse_unrepeatable(extractor.model, torch.from_numpy(probes["images"]), _N_PROBES)
+    if layout and sizes != layout.sizes:
+        raise InputError(f"{refusal}: its layers have other sizes")
+    if difference := _difference(extractor.model, probes, _N_PROBES):
+        raise InputError(f"{refusal}: {difference}")
+
+
+@undisturbed()
+def refuse_a_changed_model(model: nn.Module, preprocessing: Json, probes: Arrays) -> None:
+    """`model` is the user's own. Only running it shows a change through `.data`."""
+    now = wrap(model, **preprocessing)
+    # One probe is quicker, and all of them round as they did when they were stored.
+    if _difference(now, probes, 1) and (difference := _difference(now, probes, _N_PROBES)):
+        raise InputError(
+            f"the model has changed since the guard was fitted or loaded: {difference}. A guard "
+            "holds for one set of weights, so fit it again"
+        )
+
+
+def _difference(model: nn.Module, probes: Arrays, count: int) -> str:
+    found, expected = predict_logits(model, probes["images"][:count], count), probes["logits"]
+    if found.shape[1] != expected.shape[1]:
+        return f"it has {found.shape[1]} outputs, not {expected.shape[1]}"
+    gap = np.abs(found.numpy() - expected[:count]).max()
+    is_rounding = gap <= TOLERANCE * np.ptp(expected)
+    return "" if is_rounding else f"on the stored probes, the logits differ by up to {gap:.3g}"

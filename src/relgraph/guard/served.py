@@ -1,0 +1,128 @@
+"""What `Guard.fit` learns from a `transform`: the recipe for files, and the normalisation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+from torch import Tensor
+from torch.utils.data import ConcatDataset, DataLoader, Subset
+
+from relgraph.config import parse_settings
+from relgraph.data.decoding import processors
+from relgraph.data.decoding.recipe import FileSettings
+from relgraph.data.decoding.steps import Fit, Grayscale, final_size
+from relgraph.data.decoding.transforms import Translation, from_timm, from_torchvision
+from relgraph.errors import InputError
+from relgraph.guard.tensor_form import TensorForm
+
+_PROCESSOR_KEYS = {"size", "image_processor_type", "feature_extractor_type"}
+
+
+class Served:
+    """How the user's model gets its inputs, as far as they have said."""
+
+    def __init__(self, transform: Any, images: Any) -> None:
+        self._translation = None if transform is None else _translate(transform)
+        self._is_given = transform is not None
+        self._refusal: str | None = None
+        if not self._is_given and (found := _own_transforms(images)):
+            try:
+                first, *others = map(_translate, found)
+                if any(repr(other) != repr(first) for other in others):
+                    raise InputError("its datasets have different ones")
+                self._translation = first
+            except InputError as error:
+                self._give_up(error)
+
+    def normalisation(self, mean: Any, std: Any) -> dict[str, Any]:
+        """The `mean` and `std` to apply before the model, from those that were given beside."""
+        if (own := self._normalisation) is None:
+            return {"mean": mean, "std": std}
+        if (mean, std) != (None, None) and not _agree(own, mean, std):
+            raise InputError(
+                f"the transform normalises by the mean {own['mean']} and the std {own['std']}, "
+                f"and the model is also given the mean {mean} and the std {std}: keep one"
+            )
+        return own
+
+    def tensor_form(self, sample: Tensor, files: FileSettings, crop: bool | None) -> TensorForm:
+        """The sample shows whether the user's tensors are from before a Normalize, or after it."""
+        shape = tuple(sample.shape[1:])
+        if self._translation is not None and crop is None:
+            try:
+                self._check_shape(self._translation.steps, shape)
+                files = files.model_copy(update={"transform": self._translation.steps})
+            except InputError as error:
+                if self._is_given:
+                    raise
+                self._give_up(error)
+        if crop is None:
+            form = TensorForm(files.recipe(shape).model_copy(update={"refusal": self._refusal}))
+        else:
+            form = TensorForm(files.recipe(shape, [Fit(size=shape[1:], crop=crop)]))
+        if not sample.is_floating_point() or sample.isnan().any() or form.holds(sample):
+            return form
+        if self._refusal is not None:
+            raise InputError(f"the loader's images lie outside [0, 1], and {self._refusal}")
+        return TensorForm(form.recipe, **self._normalisation or {})
+
+    def _give_up(self, error: InputError) -> None:
+        """A loader's tensors serve without its transform, so only files are refused."""
+        self._translation = None
+        self._refusal = f"the loader's own transform is of no use: {error}"
+
+    @property
+    def _normalisation(self) -> dict[str, Any] | None:
+        if self._translation is None or not self._translation.normalises:
+            return None
+        own = np.broadcast_arrays(np.ravel(self._translation.mean), np.ravel(self._translation.std))
+        return {"mean": own[0].tolist(), "std": own[1].tolist()}
+
+    def _check_shape(self, steps: list[Any], shape: tuple[int, ...]) -> None:
+        counts = [step.channels for step in steps if isinstance(step, Grayscale)]
+        n_means = len((self._normalisation or {}).get("mean", ()))
+        channels = n_means if n_means > 1 else counts[-1] if counts else shape[0]
+        if (made := (channels, *(final_size(steps) or shape[1:]))) != shape:
+            raise InputError(
+                f"the transform makes images of the shape {made}, and those given have {shape}. "
+                "Tensors are taken as already made: put them through the transform first"
+            )
+
+
+def _translate(transform: Any) -> Translation:
+    transform = getattr(transform, "image_processor", transform)
+    settings = transform.to_dict() if hasattr(transform, "to_dict") else transform
+    if isinstance(settings, Mapping) and "kind" not in settings:
+        try:
+            if "input_size" in settings:
+                return from_timm(settings)
+            if _PROCESSOR_KEYS & settings.keys() and callable(transform):
+                return processors.from_processor(transform)
+            if _PROCESSOR_KEYS & settings.keys():
+                return processors.from_settings(settings)
+        except (KeyError, TypeError, ValidationError) as error:
+            raise InputError(
+                f"the transform's settings are incomplete or wrong: {error}"
+            ) from error
+    parts = transform if isinstance(transform, list | tuple) else [transform]
+    if all(isinstance(part, str | Mapping) for part in parts):
+        return Translation(list(parse_settings(FileSettings, {"transform": parts}).transform or []))
+    return from_torchvision(transform)
+
+
+def _own_transforms(images: Any) -> list[Any]:
+    if isinstance(images, DataLoader | Subset):
+        return _own_transforms(images.dataset)
+    if isinstance(images, ConcatDataset):
+        return [own for dataset in images.datasets for own in _own_transforms(dataset)]
+    transform = getattr(images, "transform", None)
+    return [] if transform is None else [transform]
+
+
+def _agree(own: dict[str, Any], mean: Any, std: Any) -> bool:
+    pairs = (own["mean"], mean or [0]), (own["std"], std or [1])
+    return all(
+        (len(a) == len(b) or 1 in (len(a), len(b))) and np.allclose(a, b, atol=1e-6)
+        for a, b in pairs
+    )

@@ -1,1 +1,0 @@
-"""The parts of `relgraph.Guard`: fitting one, describing it, and scanning files."""

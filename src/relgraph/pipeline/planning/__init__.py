@@ -1,0 +1,1 @@
+"""Working out every job of a run from its config, without torch."""

@@ -1,0 +1,115 @@
+"""The artifacts that every experiment starts from: its dataset and its model."""
+
+from pathlib import Path
+from typing import Any
+
+from relgraph.config import Config, Experiment
+from relgraph.data.settings import DatasetSettings
+from relgraph.data.sources.choice import find_source
+from relgraph.data.sources.folders import FolderSource
+from relgraph.evaluation.description import Files
+from relgraph.pipeline.planning.estimates import Estimates
+from relgraph.pipeline.planning.jobs import Artifact, Jobs
+from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareDataset, PrepareModel
+from relgraph.settings import Json
+
+
+class ClassifierPlan:
+    def __init__(self, jobs: Jobs, config: Config, experiment: Experiment, seed: int) -> None:
+        self._jobs, self._config, self.experiment, self.seed = jobs, config, experiment, seed
+        self.key = experiment.name if seed == config.seed else f"{experiment.name}/seed-{seed}"
+        self.files: Files = {}
+        """Every output, under the name by which later stages ask for it."""
+        self._plan_dataset()
+        self._plan_model()
+
+    def _add(self, stage: str, label: str, *job: Any, **details: Any) -> Artifact:
+        return self._jobs.add(stage, f"{self.key}: {label}", *job, seed=self.seed, **details)
+
+    def _pick(self, *names: str) -> Files:
+        return {name: self.files[name] for name in names}
+
+    def _plan_dataset(self) -> None:
+        settings, fingerprints = self.experiment.dataset, self._jobs.fingerprints
+        if settings.name is not None and (path := self._config.dataset_paths.get(settings.name)):
+            settings = settings.model_copy(update={"name": None, "path": path})
+        downloads = Path(self._config.downloads).expanduser()
+        source = find_source(settings, downloads)
+        census, trains = source.census(), self.experiment.model.trains
+        content = None
+        if isinstance(source, FolderSource):
+            content = fingerprints.of_files(source.root, source.files)
+        elif settings.path is not None:
+            content = fingerprints.of_file(settings.path)
+        splits_off_training = trains and census.n_train is None
+        n_held_out = round(census.n_rest * (settings.held_out if splits_off_training else 1))
+        n_train = census.n_train or census.n_rest - n_held_out
+        self._n_held_out = min(n_held_out, settings.max_held_out or n_held_out)
+        self._n_train = min(n_train, settings.max_train or n_train)
+        self._estimates = Estimates(census, self.experiment.model)
+        # Arrays are made already, so how files are read concerns their guard alone.
+        of_files = (
+            set() if isinstance(source, FolderSource) else {"transform", "background", "upright"}
+        )
+        self._file_settings = settings.model_dump(mode="json", include=of_files)
+        timm = self._timm_model(settings) if isinstance(source, FolderSource) else None
+        dataset = self._add(
+            "datasets" if settings.path else "downloads",
+            "preparing the images",
+            "dataset:prepare_dataset",
+            PrepareDataset(
+                settings.model_dump(mode="json", exclude={"path", *of_files}),
+                splits_off_training,
+                content,
+                timm,
+            ),
+            resources=self._estimates.dataset(uses_torch=bool(timm or settings.transform)),
+            locations={"path": settings.path, "downloads": downloads},
+        )
+        self.files["dataset"] = [dataset.file("dataset.zip")]
+
+    def _timm_model(self, settings: DatasetSettings) -> Json | None:
+        """The model whose published recipe prepares a folder, unless the config has its own."""
+        model = self.experiment.model
+        if (
+            model.timm is None
+            or settings.transform is not None
+            or settings.size
+            or not settings.crop
+        ):
+            return None
+        channels = model.args.get("in_chans", 3)
+        return {
+            "name": model.timm,
+            "channels": channels,
+            "resize": model.resize,
+            "trains": model.trains,
+        }
+
+    def _plan_model(self) -> None:
+        settings, inputs = self.experiment.model, self._pick("dataset")
+        if settings.downloads_weights:
+            published = self._jobs.add(
+                "published",
+                f"downloading {settings.timm}",
+                "model:download_weights",
+                DownloadWeights(str(settings.timm)),
+                seed=0,
+                resources=self._estimates.passes(0),
+            )
+            inputs["published"] = [published.file("weights.safetensors")]
+        model = self._add(
+            "models",
+            "training the model" if settings.trains else "checking the model",
+            "model:prepare_model",
+            PrepareModel(
+                settings.model_dump(mode="json", exclude={"weights"}),
+                self._jobs.fingerprints.of_file(settings.weights) if settings.weights else None,
+            ),
+            loads=settings.factory,
+            factory_arguments=settings.args,
+            inputs=inputs,
+            resources=self._estimates.training(self._n_train),
+            locations={"weights": settings.weights},
+        )
+        self.files["model"] = [model.file("model.safetensors")]

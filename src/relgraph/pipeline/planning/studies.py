@@ -1,0 +1,74 @@
+"""The artifacts of the studies, which are planned only when one is asked for."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from relgraph.config import Config, DetectorEntry, Experiment
+from relgraph.errors import InputError
+from relgraph.evaluation.description import Files, RunDescription
+from relgraph.graphs.settings import RULE_NAMES
+from relgraph.pipeline.planning.experiment import FOR_TABLES, ExperimentPlan
+from relgraph.pipeline.planning.jobs import Artifact, Jobs, Resources
+from relgraph.pipeline.stages.parameters import Evaluate
+
+STUDIES = ("rules", "activations", "ablation", "keep")
+_ACTIVATIONS = ("relu", "gelu", "tanh")
+_KEEPS = (0.001, 0.003, 0.01, 0.03, 0.1)
+_DETECTORS = ("lr-degree", "wsr2")
+
+
+def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
+    runs: list[RunDescription] = []
+    inputs: Files = {}
+    for experiment in _distinct(config.experiments):
+        for variant, changed in _variants(study, experiment):
+            for seed in range(config.seed, config.seed + config.repeats):
+                plan, key = ExperimentPlan(jobs, config, changed, seed, brief=True), str(len(runs))
+                files = (
+                    plan.plan_ablation()
+                    if study == "ablation"
+                    else plan.files_of(*FOR_TABLES, "detectors")
+                )
+                inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
+                runs.append(replace(plan.description(), key=key, variant=variant))
+    if not runs:
+        raise InputError("the study of activations needs an experiment on `mlp` or `cnn`")
+    return jobs.add(
+        "studies",
+        f"the study of {study}",
+        "study:make_study",
+        Evaluate(runs, study),
+        seed=config.seed,
+        inputs=inputs,
+        resources=Resources(2000, 20 * len(runs)),
+    )
+
+
+def _distinct(experiments: list[Experiment]) -> Iterable[Experiment]:
+    """The first of those that differ only in what no study uses."""
+    by_content: dict[str, Experiment] = {}
+    for experiment in experiments:
+        content = experiment.model_dump_json(exclude={"name", "views", "detectors"})
+        by_content.setdefault(content, experiment)
+    return by_content.values()
+
+
+def _variants(study: str, experiment: Experiment) -> Iterator[tuple[str, Experiment]]:
+    attacks = [entry for entry in experiment.attacks if not entry.is_adaptive]
+    detectors = [DetectorEntry.model_validate(name) for name in _DETECTORS]
+    base = experiment.model_copy(update={"attacks": attacks, "detectors": detectors})
+
+    def changed(section: str, **update: object) -> Experiment:
+        return base.model_copy(update={section: getattr(base, section).model_copy(update=update)})
+
+    if study == "rules":
+        yield from ((rule, changed("graph", rule=rule)) for rule in RULE_NAMES)
+    elif study == "keep":
+        yield from ((str(keep), changed("graph", keep=keep)) for keep in _KEEPS)
+    elif study == "ablation":
+        yield "", base
+    elif base.model.name is not None and base.model.trains:
+        present = base.model.args.get("activation", "relu")  # which is not trained again
+        for name in _ACTIVATIONS:
+            args = base.model.args | ({} if name == present else {"activation": name})
+            yield name, changed("model", args=args)

@@ -1,0 +1,1 @@
+"""The jobs. Each reads its files, calls the library, and writes an artifact."""

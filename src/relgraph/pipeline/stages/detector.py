@@ -1,0 +1,87 @@
+"""The detector stage: fit one detector on each of its fitting sets, and score with every fit."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from relgraph import plugins
+from relgraph.data.split import Part
+from relgraph.detectors.base import Detector
+from relgraph.detectors.evidence.sets import CLEAN, InputSet, Role
+from relgraph.detectors.fitted import FittedDetector, score_with_each
+from relgraph.detectors.fitting import fit_on_each
+from relgraph.detectors.store import CALIBRATION, FitRecord, fitting_sets, write_fits
+from relgraph.errors import UndefinedDetectorError, UnsupportedModelError
+from relgraph.graphs.store import ACTIVATIONS
+from relgraph.pipeline.stages.evidence import StoredSets
+from relgraph.pipeline.stages.parameters import FitDetector
+from relgraph.pipeline.stages.task import Task
+from relgraph.storage.reader import Shard
+from relgraph.storage.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def fit_and_score(task: Task[FitDetector]) -> None:
+    given = task.parameters
+    detector: Detector = plugins.create(given.method, given.options)
+    stored = StoredSets(
+        task, given.sets, _model(task, detector) if "model" in detector.needs else None
+    )
+    if "graphs" in detector.needs and stored.why_no_graphs:
+        raise UnsupportedModelError(
+            f"{type(detector).__name__} reads graphs, and {stored.why_no_graphs}. Choose "
+            "`detectors` that need none, such as fused-nograph"
+        )
+    attacks = [inputs.name for inputs in stored.sets if inputs.role is Role.ATTACKED]
+    records = fitting_sets(attacks, detector.learns_from_attacks)
+    records = [record for record in records if record.is_deployable or not given.deployable_only]
+    reference = Shard(task.input("reference"), ACTIVATIONS) if "reference" in task.inputs else None
+    results = fit_on_each(detector, stored.sets, reference, task.seed, [r.attacks for r in records])
+    defined = []
+    for record, result in zip(records, results, strict=True):
+        if isinstance(result, UndefinedDetectorError):
+            record.note = f"undefined: {result}"
+        else:
+            record.note, record.state = detector.note(result.state), result.state
+            record.scores[CALIBRATION] = result.calibration
+            defined.append((record, result))
+        print(f"fitted on {', '.join([CLEAN, *record.attacks])}. {record.note}")
+    for inputs in stored.sets:
+        _score_test_part(inputs, defined, stored.time)
+    header = task.provenance | {"cost": _cost(detector, stored)}
+    prepared = defined[0][1].prepared if defined else {}
+    write_fits(task.outputs["detector"], task.outputs["scores"], header, prepared, records)
+
+
+def _model(task: Task[FitDetector], detector: Detector) -> "nn.Module":
+    from relgraph.pipeline.stages.model import model_for  # the other detectors do without torch
+
+    model = model_for(task)
+    if "gpu" not in detector.needs:  # such a plug-in gives and takes tensors on the CPU
+        model.register_forward_pre_hook(lambda _, inputs: inputs[0].to(task.device))
+        model.register_forward_hook(lambda _, inputs, logits: logits.cpu())
+    return model
+
+
+def _score_test_part(
+    inputs: InputSet, fits: list[tuple[FitRecord, FittedDetector]], timed: Stopwatch
+) -> None:
+    if inputs.role is Role.ATTACKED:
+        fits = [pair for pair in fits if any(inputs.name == tested for _, tested in pair[0].uses)]
+    scores = score_with_each([fit for _, fit in fits], inputs.evidence.part(Part.TEST), timed)
+    for (record, _), values in zip(fits, scores, strict=True):
+        record.scores[inputs.name] = values
+
+
+def _cost(detector: Detector, stored: StoredSets) -> dict[str, float]:
+    """Milliseconds per input: for the model with its graphs and views, and for the detector."""
+    ms, has_graphs = stored.time.ms_per_input, "graphs" in detector.needs
+    model_ms = ms("graphs" if has_graphs else "forward")
+    model_ms += ms("importance") if "importance" in detector.needs else 0
+    if "views" in detector.needs:
+        # Without graphs, each view costs a forward pass.
+        n_views = stored.sets[0].evidence.table.read("view_logits", np.arange(1)).shape[1]
+        model_ms += ms("views") if has_graphs else n_views * model_ms
+    return {"model_ms": model_ms, "detector_ms": ms("measure") + ms("score")}

@@ -1,0 +1,43 @@
+"""Reading back all that earlier stages stored about each set of inputs."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from relgraph.detectors.evidence.sets import CLEAN, Evidence, InputSet
+from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE, stored_layout
+from relgraph.pipeline.stages.images import set_images
+from relgraph.pipeline.stages.parameters import ImageSet
+from relgraph.pipeline.stages.task import Task
+from relgraph.storage.reader import Store
+from relgraph.storage.stopwatch import Stopwatch
+from relgraph.storage.tables import SideBySide
+from relgraph.views.store import VIEWS
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_FORMATS = {"graphs": GRAPH_STORE, "activations": ACTIVATIONS, "views": VIEWS}
+
+
+class StoredSets:
+    def __init__(
+        self,
+        task: Task[object],
+        described: Mapping[str, ImageSet],
+        model: "nn.Module | None" = None,
+    ) -> None:
+        self.sets: list[InputSet] = []
+        """The clean one comes first."""
+        self.time = Stopwatch()
+        for name in sorted(described, key=lambda name: (name != CLEAN, name)):
+            stores = [
+                Store(task.inputs[f"{kind}/{name}"], file_format)
+                for kind, file_format in _FORMATS.items()
+                if f"{kind}/{name}" in task.inputs
+            ]
+            for shard in (shard for store in stores for shard in store.shards):
+                self.time.add(shard.header.get("time", {}))
+            table = SideBySide(*stores, set_images(task, described[name], f"images/{name}"))
+            evidence = Evidence(table, stored_layout(stores[0].header), model)
+            self.sets.append(InputSet(name, described[name].role, evidence))
+        self.why_no_graphs: str = stores[0].header["unsupported"]

@@ -1,0 +1,114 @@
+"""The model stage: fetch published weights, then train or adopt a classifier."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from relgraph.data.store import Dataset
+from relgraph.errors import InputError, RelgraphError
+from relgraph.models.build import build_classifier
+from relgraph.models.checks import check_model
+from relgraph.models.classes import output_indices
+from relgraph.models.header import MODEL, relabel
+from relgraph.models.networks import Classifier
+from relgraph.models.repeatability import refuse_batch_statistics
+from relgraph.models.settings import ModelSettings
+from relgraph.models.store import load_model
+from relgraph.models.training import state_arrays, train
+from relgraph.models.weights import load_weights
+from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareModel
+from relgraph.pipeline.stages.task import Task
+from relgraph.plugins import create_timm_model
+from relgraph.runtime import batch_size, device_of, predict_logits, seeded, select_device
+from relgraph.storage.atomic import remove_partial_files
+from relgraph.storage.header import Format
+from relgraph.storage.reader import Shard
+from relgraph.storage.tables import Table
+from relgraph.storage.tensors import read_header, write_tensors
+from relgraph.storage.writer import write_shard
+
+_PUBLISHED = Format("published-weights", 1)
+_FEATURES = Format("features", 1)
+_IMAGES_FOR_ACCURACY = 2000
+
+
+def model_for(task: Task[object]) -> Classifier:
+    """A job's model, on its device. The store's digest ties the factory to the user's config."""
+    path = task.input("model")
+    factory = read_header(path, MODEL)["parameters"]["model"].get("factory")
+    return load_model(path, select_device(task.device), factory)
+
+
+def download_weights(task: Task[DownloadWeights]) -> None:
+    network = create_timm_model(task.parameters.timm, pretrained=True)
+    write_tensors(task.outputs["weights"], _PUBLISHED, task.provenance, state_arrays(network))
+
+
+def prepare_model(task: Task[PrepareModel]) -> None:
+    settings = ModelSettings(**task.parameters.model, weights=task.locations.get("weights"))
+    dataset = Dataset(task.input("dataset"))
+    published = task.input("published") if settings.downloads_weights else None
+    with seeded(task.seed):
+        model = build_classifier(settings, dataset.shape, len(dataset.classes), published)
+    refuse_batch_statistics(model.network)
+    if settings.weights is not None:
+        load_weights(model.network, settings.weights)
+    indices = output_indices(settings, dataset.classes, _count_outputs(model, dataset))
+    if settings.subset:
+        model.outputs = torch.tensor(indices)
+    label_of_class = list(range(len(indices))) if settings.subset else indices
+    model.to(select_device(task.device))
+
+    # Undeclared, so that they outlive a failed job.
+    checkpoint, features = (
+        task.outputs["model"].with_name(name) for name in ("checkpoint.safetensors", "features.zip")
+    )
+    if settings.trains:
+        examples = relabel(dataset.train, label_of_class)
+        trained: nn.Module = model
+        if settings.head is not None and not settings.finetune:
+            examples = _backbone_features(model, examples, dataset.shape, features)
+            trained = model.network.get_submodule("head")
+        train(trained, examples, settings.train, task.seed, checkpoint)
+
+    sample = relabel(dataset.held_out, label_of_class).select(slice(_IMAGES_FOR_ACCURACY))
+    names = dict(zip(label_of_class, dataset.classes, strict=True))
+    print(check_model(model, sample, settings.check_accuracy, settings.trains, names))
+    fields = {
+        **task.provenance,
+        "shape": dataset.shape,
+        "n_dataset_classes": len(dataset.classes),
+        "label_of_class": label_of_class,
+        "outputs": indices if settings.subset else None,
+    }
+    write_tensors(task.outputs["model"], MODEL, fields, state_arrays(model))
+    for leftover in (checkpoint, features):
+        leftover.unlink(missing_ok=True)
+        remove_partial_files(leftover)
+
+
+def _count_outputs(model: Classifier, dataset: Dataset) -> int:
+    try:
+        return predict_logits(model, dataset.held_out.select(slice(2)).read("image"), 2).shape[1]
+    except RelgraphError:
+        raise
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise InputError(
+            f"the model does not take this dataset's images, of shape {dataset.shape}: set the "
+            f"model's `resize`, `mean` and `std`, or the dataset's `channels`. It says: {error}"
+        ) from error
+
+
+def _backbone_features(
+    model: Classifier, examples: Table, shape: tuple[int, ...], path: Path
+) -> Table:
+    """Run the frozen backbone once, into a file whose `image` column holds the features."""
+    if not path.exists():
+        backbone = model.network.get_submodule("backbone")
+        with write_shard(path, _FEATURES, {}) as shard, torch.no_grad():
+            for batch in examples.batches(batch_size(model, shape)):
+                images = torch.from_numpy(batch.read("image")).to(device_of(model))
+                features = backbone(model.preprocess(images)).cpu().numpy()
+                shard.append({"image": features, "label": batch.read("label")})
+    return Shard(path, _FEATURES)

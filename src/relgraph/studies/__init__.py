@@ -1,1 +1,0 @@
-"""The paper's open questions, as optional targets of the workflow."""

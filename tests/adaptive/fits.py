@@ -1,0 +1,40 @@
+"""Each detector, fitted in memory on the small model of digits."""
+
+from functools import cache
+
+import numpy as np
+
+from relgraph.attacks.checked import run_attack
+from relgraph.attacks.gradient import Pgd
+from relgraph.data.split import Part
+from relgraph.detectors.built_in import DETECTORS
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
+from relgraph.detectors.evidence.sets import Role
+from relgraph.detectors.fitting import fit_detector
+from relgraph.graphs.settings import GraphSettings
+from relgraph.storage.tables import MemoryTable
+from relgraph.views.settings import View
+from tests.stages import create_detector, digit_model, input_set
+
+EPS = 0.2
+VIEWS = [View(kind="blur"), View(kind="median")]
+
+
+def extractor_for(name, model=None):
+    needs = DETECTORS[name].settings.needs
+    return EvidenceExtractor(model or digit_model()[0], needs, GraphSettings(), VIEWS, b"key")
+
+
+@cache
+def fit_of(name):
+    model, images, labels = digit_model()
+    extractor, parts = extractor_for(name), np.repeat([1, 2, 3], [250, 450, 200])
+    known = MemoryTable({"label": labels.numpy(), "source_id": np.arange(900), "part": parts})
+    attacked = run_attack(Pgd(eps=EPS), model, images[250:700], labels[250:700])
+    fooled = 250 + np.flatnonzero(attacked.success)
+    clean = input_set(Role.CLEAN, extractor(images[:900]), known)
+    copies = input_set(
+        Role.ATTACKED, extractor(attacked.images[attacked.success]), known.select(fooled)
+    )
+    reference = clean.evidence.part(Part.REFERENCE).table
+    return fit_detector(create_detector(name), [clean, copies], reference, 0)
