@@ -11,7 +11,7 @@ from benchmarks.timing import print_header, print_row, race
 from relgraph import GraphExtractor
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.gradient import Fgsm
-from relgraph.detectors.examples import Examples, Measured
+from relgraph.detectors.evidence.inputs import Examples, Measured
 from relgraph.detectors.paper.wsr import Wsr2
 
 

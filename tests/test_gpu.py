@@ -12,6 +12,7 @@ from torch import nn
 
 from relgraph import GraphExtractor, Guard, RelgraphError
 from relgraph.adaptive.attack import evade
+from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.threat import Threat
@@ -174,7 +175,7 @@ def test_the_adaptive_attack_takes_the_cpus_step(gpu, name):
             replace(fit_of(name), fpr=0.2), extractor_for(name, moved(model, device)),
             Threat(eps=0.4),
             images[900:904].to(device), labels[900:904].to(device),
-            steps=3, draws=1, rng=np.random.default_rng(0),
+            AdaptiveSettings(against=name, eps=0.4, steps=3), np.random.default_rng(0),
         ).cpu()
         for device in ("cpu", gpu)
     ]  # fmt: skip

@@ -4,30 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from relgraph.attacks.base import Attack
-    from relgraph.detectors.base import Detector
-    from relgraph.detectors.evidence.inputs import Inputs
-    from relgraph.errors import RelgraphError, UndefinedDetectorError
-    from relgraph.graphs.collection import Graphs
-    from relgraph.graphs.extractor import GraphExtractor
-    from relgraph.graphs.store import open_graphs
-    from relgraph.guard.guard import Guard
-    from relgraph.models.store import load_model
-    from relgraph.settings import Number
-
-__all__ = [
-    "Attack",
-    "Detector",
-    "GraphExtractor",
-    "Graphs",
-    "Guard",
-    "Inputs",
-    "Number",
-    "RelgraphError",
-    "UndefinedDetectorError",
-    "load_model",
-    "open_graphs",
-]
+    from relgraph.attacks.base import Attack as Attack
+    from relgraph.detectors.base import Detector as Detector
+    from relgraph.detectors.evidence.inputs import Inputs as Inputs
+    from relgraph.errors import RelgraphError as RelgraphError
+    from relgraph.errors import UndefinedDetectorError as UndefinedDetectorError
+    from relgraph.graphs.collection import Graphs as Graphs
+    from relgraph.graphs.extractor import GraphExtractor as GraphExtractor
+    from relgraph.graphs.store import open_graphs as open_graphs
+    from relgraph.guard.guard import Guard as Guard
+    from relgraph.models.store import load_model as load_model
+    from relgraph.settings import Number as Number
 
 # Resolved on first use, so that `import relgraph` does not import torch.
 _HOMES = {
@@ -43,6 +30,7 @@ _HOMES = {
     "load_model": "models.store",
     "open_graphs": "graphs.store",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

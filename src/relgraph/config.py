@@ -34,15 +34,7 @@ from relgraph.plugins import BuiltIn
 from relgraph.settings import Count, ExistingPath, Index, Json, Settings, as_list, portable
 from relgraph.views.settings import DEFAULT_VIEWS, View
 
-_RESERVED_EXPERIMENTS = (
-    "store",
-    "tables",
-    "logs",
-    "figures",
-    "studies",
-    "by-config",
-    "report.html",
-)
+_RESULT_NAMES = ("store", "tables", "logs", "figures", "studies", "by-config", "report.html")
 _RESERVED_ATTACKS = ("clean", "calibration", "worst-case", *get_args(ChangeKind))
 _DEFAULT_ATTACKS = ("fgsm", "pgd", "pgd-l2", "deepfool", "cw")
 
@@ -235,7 +227,7 @@ class Config(Settings):
     @field_validator("experiments")
     @classmethod
     def _names_differ(cls, experiments: list[Experiment]) -> list[Experiment]:
-        return check_names(experiments, _RESERVED_EXPERIMENTS)
+        return check_names(experiments, _RESULT_NAMES)
 
 
 def parse_config(given: Mapping[str, object]) -> Config:

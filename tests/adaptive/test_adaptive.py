@@ -7,6 +7,7 @@ import torch
 from relgraph import GraphExtractor
 from relgraph.adaptive.attack import evade
 from relgraph.adaptive.inputs import SmoothInputs
+from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
 from relgraph.attacks.checked import judge, run_attack
 from relgraph.attacks.gradient import Pgd
@@ -26,7 +27,13 @@ def success(name, eps, adaptive=True, steps=30, fpr=0.2):
     copies = run_attack(Pgd(eps=eps), model, images, labels).images
     if adaptive:
         copies = evade(
-            fitted, extractor, threat, images, labels, steps, 1, np.random.default_rng(0)
+            fitted,
+            extractor,
+            threat,
+            images,
+            labels,
+            AdaptiveSettings(against=name, eps=eps, steps=steps),
+            np.random.default_rng(0),
         )
     outcome = judge(threat, model, images, copies, labels, "")
     assert (copies - images).abs().max() <= eps + 1e-6

@@ -17,7 +17,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 from relgraph import Guard, RelgraphError
 from relgraph.data.decoding.recipe import FileSettings, Recipe
-from relgraph.guard.served import Served
+from relgraph.guard.serving import ServingTransform
 from relgraph.guard.tensor_form import TensorForm
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -45,7 +45,7 @@ def save(folder, size, mode="RGB", suffix="png", orientation=1):
 def read_image(transform, path, expected):
     """By a guard that was fitted on tensors like `expected`, and whose recipe was then stored."""
     sample = expected[None].clone()
-    served = Served(transform, None)
+    served = ServingTransform(transform, None)
     if served.normalisation(None, None)["std"]:
         sample = torch.cat([sample, sample - 9])  # as darker images would show
     form = served.tensor_form(sample, FileSettings(), None)

@@ -11,9 +11,8 @@ from relgraph.detectors.baselines.controls import Margin
 from relgraph.detectors.baselines.lid import Lid
 from relgraph.detectors.baselines.mahalanobis import Mahalanobis
 from relgraph.detectors.baselines.rsa import Rsa
-from relgraph.detectors.evidence.inputs import Inputs
+from relgraph.detectors.evidence.inputs import Examples, Inputs, Reference
 from relgraph.detectors.evidence.sets import Evidence
-from relgraph.detectors.examples import Examples, Reference
 from relgraph.detectors.statistics import conformal
 from relgraph.detectors.statistics.logistic import fit_logistic, logistic_score
 from relgraph.detectors.statistics.ranking import auroc

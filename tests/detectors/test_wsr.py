@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import wasserstein_distance
 
-from relgraph.detectors.examples import Examples, Measured
+from relgraph.detectors.evidence.inputs import Examples, Measured
 from relgraph.detectors.paper.wsr import Wsr1, Wsr2
 from relgraph.errors import UndefinedDetectorError
 

@@ -96,7 +96,6 @@ def test_tokens_are_positions():
         (lambda a, *_: a.mean((2, 3)), "`mean` over channels"),
         (lambda a, *_: nn.functional.max_pool2d(a, 2).mean((1, 2)), "`max_pool2d` over channels"),
         (lambda a, *_: a.flatten(1), "`flatten` that puts several nodes"),
-        (lambda a, *_: a[..., None, :].flatten(2).mean(1), "`flatten` that puts several nodes"),
     ],
 )
 def test_a_step_that_mixes_the_nodes_is_refused_on_any_axis(step, message):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from relgraph.errors import InputError
-from relgraph.models.accuracy import failing_classes
+from relgraph.models.checks import failing_classes
 from tests.models.test_stage import FACTORY
 from tests.stages import digit_model, make_digit_dataset, make_model
 

@@ -6,12 +6,12 @@ import torch
 from relgraph import GraphExtractor
 from relgraph.errors import InputError
 from relgraph.models import training
-from relgraph.models.accuracy import refuse_chance_accuracy
+from relgraph.models.checks import refuse_chance_accuracy
 from relgraph.models.classes import output_indices
-from relgraph.models.header import with_model_labels
 from relgraph.models.networks import mlp
 from relgraph.models.settings import ModelSettings
 from relgraph.models.store import load_model
+from relgraph.pipeline.stages.labels import with_model_labels
 from relgraph.storage.header import Format
 from relgraph.storage.tensors import write_tensors
 from tests.stages import digit_model, make_digit_dataset, make_model

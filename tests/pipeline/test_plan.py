@@ -16,7 +16,7 @@ from PIL import Image
 import relgraph
 from relgraph.config import parse_config
 from relgraph.pipeline import fingerprints
-from relgraph.pipeline.planning import gpus
+from relgraph.pipeline.planning import resources
 from relgraph.pipeline.planning.plan import Plan
 
 LIBRARY = Path(relgraph.__file__).parent
@@ -232,6 +232,6 @@ def test_a_workstation_uses_its_gpu(tmp_path, monkeypatch, listing, visible, exp
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    gpus.workstation_has_gpu.cache_clear()
-    assert gpus.gpus_to_request("auto", on_cluster=False) == expected
-    assert gpus.gpus_to_request("cpu", on_cluster=False) == 0
+    resources.workstation_has_gpu.cache_clear()
+    assert resources.gpus_to_request("auto", on_cluster=False) == expected
+    assert resources.gpus_to_request("cpu", on_cluster=False) == 0

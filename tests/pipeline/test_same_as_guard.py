@@ -72,7 +72,7 @@ def test_the_same_images_seed_and_key_give_the_same_scores(run, monkeypatch, fac
 
     scores = pd.read_csv(plan.tables.file("scores-0.csv")).query("fitted_on in ('all', 'clean')")
     clean = scores[scores.set == "clean"]
-    found = fitted.scan(IMAGES[clean.source_id.to_numpy()])
+    found = fitted.scan(IMAGES[clean.source_id.tolist()])
     np.testing.assert_allclose(found.score, clean.score, atol=1e-3)
     np.testing.assert_allclose(found.p_value, clean.p_value, atol=0.02)
     np.testing.assert_allclose(

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from relgraph.errors import StoreError
 from relgraph.storage import writer
 from relgraph.storage.atomic import atomic_path
-from relgraph.storage.columns import Ragged
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Store
+from relgraph.storage.tables import Ragged
 from relgraph.storage.tensors import read_tensors, write_tensors
 
 FORMAT = Format("test", 1)

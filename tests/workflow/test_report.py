@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.stats import wasserstein_distance
 
 from relgraph.evaluation.formats import to_latex
-from relgraph.evaluation.strength import wasserstein
+from relgraph.evaluation.summaries import wasserstein
 
 
 def test_the_page_is_self_contained_and_its_figures_also_come_as_pdf(finished):

@@ -1,4 +1,4 @@
-from relgraph.pipeline.planning.gpus import gpus_to_request
+from relgraph.pipeline.planning.resources import gpus_to_request
 from relgraph.pipeline.planning.plan import plan_or_exit
 from relgraph.pipeline.running import FOR_JOBS
 from relgraph.pipeline.planning.studies import STUDIES

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from relgraph.adaptive.inputs import SmoothInputs
+from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.geometry import movable, per_image
 from relgraph.attacks.threat import Norm, Threat
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
@@ -24,8 +25,7 @@ def evade(
     threat: Threat,
     images: Tensor,
     labels: Tensor,
-    steps: int,
-    draws: int,
+    settings: AdaptiveSettings,
     rng: np.random.Generator,
 ) -> Tensor:
     """For each image, the misclassified copy within ε that the detector scored lowest.
@@ -33,7 +33,7 @@ def evade(
     An image is left alone once it passes unflagged. One that was never fooled comes back as it is.
     """
     assert threat.norm is Norm.LINF and threat.eps is not None
-    model, eps = extractor.model, threat.eps
+    model, eps, steps, draws = extractor.model, threat.eps, settings.steps, settings.draws
     current, best = images.clone(), images.clone()
     lowest, velocity = np.full(len(images), np.inf), torch.zeros_like(images)
     left = torch.arange(len(images), device=images.device)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
@@ -18,12 +19,8 @@ class SmoothInputs:
     def __init__(
         self, extractor: EvidenceExtractor, images: Tensor, rng: np.random.Generator
     ) -> None:
-        self._extractor, self._rng, self.images, self.model = (
-            extractor,
-            rng,
-            images,
-            extractor.model,
-        )
+        self._extractor, self._rng = extractor, rng
+        self.images, self.model = images, extractor.model
         has_graphs = "graphs" in extractor.needs
         tape = self.graphs.trace.tape if has_graphs else extractor.activations.trace(images)
         self.logits = tape.logits
@@ -46,7 +43,7 @@ class SmoothInputs:
 
     @property
     def degrees(self) -> Sequence[Tensor]:
-        return self.graphs.degree.split(self.graphs.layout.measured_sizes, 1)
+        return torch.split(self.graphs.degree, self.graphs.layout.measured_sizes, 1)
 
     def overlap(self, other: Self) -> Tensor:
         return self.graphs.overlap(other.graphs)

@@ -1,6 +1,6 @@
 """The model as torchattacks should see it."""
 
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ class TorchattacksModel(nn.Module):
         if images.requires_grad:
             images = images.view_as(images)
             images.register_hook(lambda gradient: gradient.contiguous())
-        return self.model(images)
+        return cast(Tensor, self.model(images))
 
 
 class Unsaturated(TorchattacksModel):

@@ -1,5 +1,7 @@
 """Arithmetic on batches of images, for attacks that follow a gradient."""
 
+from typing import cast
+
 from torch import Tensor
 
 # Attacks that seek the decision boundary end this far past it, where rounding cannot undo them.
@@ -18,4 +20,4 @@ def movable(direction: Tensor, images: Tensor) -> Tensor:
 
 def lengths(values: Tensor) -> Tensor:
     """Each image's L2 norm, kept above zero so that it can divide."""
-    return values.flatten(1).norm(dim=1).clamp_min(1e-12)
+    return cast(Tensor, values.flatten(1).norm(dim=1).clamp_min(1e-12))

@@ -7,8 +7,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from relgraph.storage.columns import Column
-from relgraph.storage.tables import Derived, Table
+from relgraph.storage.tables import Column, Derived, Table
 
 ChangeKind = Literal["noise", "jpeg"]
 JPEG_QUALITY = 75
@@ -23,7 +22,7 @@ class HarmlessChange:
         if self.kind == "jpeg":
             return _jpeg(image)
         # ±ε on every pixel: as large as FGSM's change, in a random direction.
-        return np.clip(image + self.eps * rng.choice([-1, 1], image.shape), 0, 1)
+        return np.asarray(np.clip(image + self.eps * rng.choice([-1, 1], image.shape), 0, 1))
 
 
 class Changed(Derived):
@@ -50,4 +49,4 @@ def _jpeg(image: np.ndarray) -> np.ndarray:
     Image.fromarray(pixels if len(image) == 3 else pixels[..., 0]).save(
         encoded, "JPEG", quality=JPEG_QUALITY
     )
-    return np.atleast_3d(np.asarray(Image.open(encoded))).transpose(2, 0, 1) / 255
+    return np.asarray(np.atleast_3d(np.asarray(Image.open(encoded))).transpose(2, 0, 1) / 255)

@@ -31,10 +31,7 @@ def explain_image(guard: Guard, image: Tensor, output: Path, graphml: Path | Non
     verdict, extractor = guard.scan(image).iloc[0], guard.extractor.graphs
     image = guard.form.to_unit(image)
     graphs = extractor(image[None])
-    normal, spread = (
-        guard.profile["mean"][verdict.prediction],
-        guard.profile["spread"],
-    )
+    normal, spread = guard.profile["mean"][verdict.prediction], guard.profile["spread"]
     degree = graphs.degree[0]
     deviations = (degree - normal) / spread
     unusual = np.argsort(-np.abs(deviations))[:_N_UNUSUAL]
@@ -51,9 +48,8 @@ def explain_image(guard: Guard, image: Tensor, output: Path, graphml: Path | Non
         _draw_heatmap(axes["h"], extractor, image)
         colour = drawing.ATTACK_COLOUR if verdict.flagged else drawing.CLEAN_COLOUR
         drawing.draw_graph(axes["g"], graphs.edges(0), graphs.layout, colour)
-        axes["g"].scatter(
-            *drawing.node_positions(graphs.layout, unusual).T, s=22, c="black", zorder=3
-        )
+        x, y = drawing.node_positions(graphs.layout, unusual).T
+        axes["g"].scatter(x, y, s=22, c="black", zorder=3)
         axes["g"].set(
             title="strongest edges, with the unusual nodes marked", xlabel="nodes in each layer"
         )
@@ -73,7 +69,7 @@ def explain_image(guard: Guard, image: Tensor, output: Path, graphml: Path | Non
 
 
 def _node_name(graphs: Graphs, node: int) -> str:
-    layer = int(np.searchsorted(graphs.layout.starts, node, side="right")) - 1
+    layer = int(graphs.layout.layer_of(node))
     return f"{drawing.layer_label(graphs.layout, layer)}[{node - graphs.layout.starts[layer]}]"
 
 

@@ -90,12 +90,8 @@ def row_writer(stream: TextIO, as_json: bool) -> Callable[[Row], object]:
 def _row(path: Path, index: int | None = None, error: object = None) -> Row:
     """A row counts as failed until a verdict replaces that."""
     name, message = (None if text is None else _printable(text) for text in (path, error))
-    return dict.fromkeys(COLUMNS) | {
-        "file": name,
-        "index": index,
-        "status": "failed",
-        "error": message,
-    }
+    known = {"file": name, "index": index, "status": "failed", "error": message}
+    return dict.fromkeys(COLUMNS) | known
 
 
 def _printable(text: object) -> str:
@@ -165,8 +161,8 @@ def _images_of(array: DiskArray, form: TensorForm, where: str) -> Iterator[np.nd
     rows = np.arange(len(array))
     is_made = form.is_normalised and array[rows[:1]].dtype.kind == "f"
     scale = 1 if is_made else array.scale(form.recipe.white, where)
-    for own in [rows] if is_single else blocks(rows, channels * height * width):
-        block = array[own][None] if is_single else array[own]
+    for chosen in [rows] if is_single else blocks(rows, channels * height * width):
+        block = array[chosen][None] if is_single else array[chosen]
         block = to_nchw(block, "nchw" if block.shape[1:] == shape else "nhwc", where)
         images = to_unit_range(block, scale)
         yield from images if is_made else form.from_unit(images)

@@ -26,7 +26,7 @@ def convert_channels(images: np.ndarray, channels: int) -> np.ndarray:
         return np.repeat(images[..., :1, :, :], 3, axis=-3)
     luma = np.einsum("...chw,c->...hw", images[..., :3, :, :], [0.299, 0.587, 0.114])
     rounded = luma if images.dtype.kind == "f" else luma.round()
-    return rounded[..., None, :, :].astype(images.dtype)
+    return np.asarray(rounded[..., None, :, :].astype(images.dtype))
 
 
 def to_nchw(images: np.ndarray, layout: str | None, where: str) -> np.ndarray:

@@ -14,7 +14,7 @@ from relgraph.data.split import Part, shuffle_splits, split_held_out, stratified
 from relgraph.data.store import DATASET
 from relgraph.errors import InputError
 from relgraph.settings import Json
-from relgraph.storage.columns import Column, Ragged
+from relgraph.storage.tables import Column, Ragged
 from relgraph.storage.writer import write_shard
 
 
@@ -50,7 +50,9 @@ def _distinct_rows(pixels: Pixels, listing: Listing) -> np.ndarray:
     """Of all the source's images: a given model has seen those past `max_train` too."""
     seen, rows = Seen(), np.arange(len(listing.labels))
     parts = blocks(rows, math.prod(pixels.shape))
-    return rows[np.concatenate([seen.are_new(pixels.digests(block)) for block in parts])]
+    return np.asarray(
+        rows[np.concatenate([seen.are_new(pixels.digests(block)) for block in parts])]
+    )
 
 
 def _choose_rows(

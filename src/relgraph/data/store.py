@@ -2,15 +2,15 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from relgraph.data.decoding.levels import to_unit_range
 from relgraph.data.split import Part
-from relgraph.storage.columns import Column
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Shard
-from relgraph.storage.tables import Derived, Table
+from relgraph.storage.tables import Column, Derived, Table
 
 DATASET = Format("dataset", 1)
 
@@ -38,7 +38,7 @@ class Dataset(Derived):
     def given_white(self) -> float | None:
         """The white level of the source's own values, unless their type alone tells it."""
         if self.header["recipe"] is not None:
-            return self.header["recipe"]["white"]
+            return cast(float | None, self.header["recipe"]["white"])
         white, given = self.header["white"], self.header["parameters"]["dataset"].get("white")
         is_float = self.read("pixels", np.arange(1)).dtype.kind == "f"
         is_usual = white == (1 if is_float else 255) or (white == 1 and given is None)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from relgraph.detectors.evidence.inputs import Batch, Inputs
-from relgraph.detectors.examples import Examples, Measured, Reference
+from relgraph.detectors.evidence.inputs import Batch, Examples, Inputs, Measured, Reference
 from relgraph.detectors.settings import DetectorSettings
 from relgraph.detectors.statistics.arrays import Array
 from relgraph.detectors.statistics.logistic import fit_logistic, logistic_score

@@ -10,8 +10,8 @@ import scipy
 from relgraph.data.split import Part
 from relgraph.detectors import measuring
 from relgraph.detectors.base import Detector, State
+from relgraph.detectors.evidence.inputs import Examples, Reference
 from relgraph.detectors.evidence.sets import InputSet, Role
-from relgraph.detectors.examples import Examples, Reference
 from relgraph.detectors.fitted import FittedDetector, score_with_each
 from relgraph.detectors.settings import FIT_BYTES
 from relgraph.errors import UndefinedDetectorError
@@ -55,9 +55,8 @@ def fit_on_each(
         return [error] * len(choices)
     results: list[FittedDetector | UndefinedDetectorError] = []
     for attacks in choices:
-        examples = _joined(
-            [b for of, b in batches if of.role != Role.ATTACKED or of.name in attacks]
-        )
+        chosen = (b for of, b in batches if of.role != Role.ATTACKED or of.name in attacks)
+        examples = _joined(list(chosen))
         try:
             if detector.learns_from_attacks and not examples.adversarial.any():
                 raise UndefinedDetectorError("no image of the fit part was fooled")
@@ -85,18 +84,10 @@ def _measure_fit_parts(
         room, is_attacked = share, inputs.role is Role.ATTACKED
         for batch in measuring.batches(detector, part):
             measured, rows = measuring.measure(detector, prepared, batch), batch.table
-            yield (
-                inputs,
-                Examples(
-                    measured.features,
-                    measured.predictions,
-                    rows.read("label"),
-                    np.full(len(rows), is_attacked),
-                    np.full(len(rows), attacks.index(inputs.name) + 1 if is_attacked else 0),
-                    rows.read("source_id"),
-                    n_classes,
-                ),
-            )
+            number = attacks.index(inputs.name) + 1 if is_attacked else 0
+            roles = np.full(len(rows), is_attacked), np.full(len(rows), number)
+            known = rows.read("label"), *roles, rows.read("source_id"), n_classes
+            yield inputs, Examples(measured.features, measured.predictions, *known)
             if (room := room - _n_bytes(measured.features)) <= 0:
                 break
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from relgraph.detectors.base import Detector, State
-from relgraph.detectors.evidence.inputs import Inputs
+from relgraph.detectors.evidence.inputs import Inputs, Measured
 from relgraph.detectors.evidence.sets import Evidence
-from relgraph.detectors.examples import Measured
 from relgraph.errors import InputError
 
 _BATCH_BYTES = 16 << 20

@@ -63,7 +63,7 @@ def write_fits(
     detector: Path, scores: Path, header: Json, prepared: Arrays, fits: list[FitRecord]
 ) -> None:
     described = [{"attacks": fit.attacks, "uses": fit.uses, "note": fit.note} for fit in fits]
-    states, all_scores = with_prefix("prepared", prepared), {}
+    states, all_scores = with_prefix("prepared", prepared), Arrays()
     for number, fit in enumerate(fits):
         states |= with_prefix(f"fit-{number}", fit.state)
         all_scores |= with_prefix(str(number), fit.scores)
@@ -77,14 +77,10 @@ class StoredDetector:
     def __init__(self, scores: Path, detector: Path | None = None) -> None:
         self.header, all_scores = read_tensors(scores, SCORES)
         self._states = read_tensors(detector, DETECTOR)[1] if detector else {}
-        self.fits = [
-            FitRecord(
-                **fit,
-                state=under_prefix(f"fit-{number}", self._states),
-                scores=under_prefix(str(number), all_scores),
-            )
-            for number, fit in enumerate(self.header["fits"])
-        ]
+        self.fits = [FitRecord(**fit) for fit in self.header["fits"]]
+        for number, fit in enumerate(self.fits):
+            fit.state = under_prefix(f"fit-{number}", self._states)
+            fit.scores = under_prefix(str(number), all_scores)
         self.deployable = next(fit for fit in self.fits if fit.is_deployable)
 
     def load(self) -> FittedDetector:

@@ -33,12 +33,9 @@ def ablate(
     chosen, rng = counts == (most := max(1, counts.max())), np.random.default_rng(seed)
     as_many = np.concatenate([rng.permutation(layer) for layer in clean.layout.by_layer(chosen)])
     note = f"S is lowered in {most} of {len(by_class)} classes"
+    sample = torch.from_numpy(clean.table.read("image", np.arange(2)))
     for variant, nodes in {"none": np.zeros_like(chosen), "S": chosen, "random": as_many}.items():
-        silence(
-            extractor := new_extractor(),
-            torch.from_numpy(clean.table.read("image", np.arange(2))),
-            nodes,
-        )
+        silence(extractor := new_extractor(), sample, nodes)
         known = {"variant": variant, "n_silenced": int(nodes.sum()), "note": note}
         yield from (known | row for row in _measure(extractor, sets, seed))
 

@@ -30,7 +30,7 @@ class Resampling:
         weights = self.counts[positive_sources]
         wins = ((below[left] + below[right]) * weights).sum(0, dtype=np.int64)
         pairs = 2 * weights.sum(0, dtype=np.int64) * below[-1]
-        return np.divide(wins, pairs, out=np.full(N_RESAMPLES, np.nan), where=pairs > 0)
+        return np.asarray(np.divide(wins, pairs, out=np.full(N_RESAMPLES, np.nan), where=pairs > 0))
 
 
 def interval(resampled: np.ndarray) -> tuple[float, float]:

@@ -24,7 +24,7 @@ def to_csv(table: pd.DataFrame) -> str:
     table = table.copy()
     for name in {"note", "file", "method", "module"} & set(table.columns):
         table[name] = table[name].map(spreadsheet_text)
-    return table.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+    return str(table.to_csv(index=False, float_format="%.8g", lineterminator="\n"))
 
 
 def to_markdown(table: pd.DataFrame) -> str:

@@ -1,11 +1,11 @@
-"""The tables beside `detection`: attacks, false alarms, evasion, cost, and each input's scores."""
+"""The tables beside `detection`, and each input's scores."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from relgraph.adaptive.store import ADAPTIVE_SET
+from relgraph.attacks.store import ADAPTIVE_SET
 from relgraph.attacks.threat import Norm
 from relgraph.data.store import file_names
 from relgraph.detectors.evidence.sets import CLEAN
@@ -13,10 +13,12 @@ from relgraph.detectors.statistics.conformal import expected_false_alarms, p_val
 from relgraph.detectors.store import CALIBRATION
 from relgraph.evaluation.detection import flagged_share
 from relgraph.evaluation.runs import Run
+from relgraph.settings import Json
 from relgraph.storage.reader import Store
 from relgraph.storage.tables import Chain
 
 RATE = 0.05
+_MAX_VALUES = 20_000_000
 
 
 def attacks(runs: Sequence[Run]) -> pd.DataFrame:
@@ -51,11 +53,8 @@ def false_alarms(runs: Sequence[Run]) -> pd.DataFrame:
             if case.scores:
                 clean = case.scores[CLEAN]
                 low, high = expected_false_alarms(len(case.scores[CALIBRATION]), len(clean), RATE)
-                row |= {
-                    CLEAN: flagged_share(case, clean, RATE),
-                    "clean_low": low,
-                    "clean_high": high,
-                }
+                row[CLEAN] = flagged_share(case, clean, RATE)
+                row |= {"clean_low": low, "clean_high": high}
                 row["mistakes"] = flagged_share(case, clean[~run.correct], RATE)
                 row |= {name: flagged_share(case, case.scores[name], RATE) for name in run.changes}
             rows.append(row)
@@ -73,10 +72,8 @@ def adaptive(runs: Sequence[Run]) -> pd.DataFrame:
                 images = Chain(filled).select(Chain(filled).read("source_correct"))
                 row["n_images"] = len(images)
                 for kind in ("adaptive", "unaware"):
-                    fooled, passed = (
-                        images.read(f"{kind}_fooled"),
-                        images.read(f"{kind}_p_value") > attack["fpr"],
-                    )
+                    fooled = images.read(f"{kind}_fooled")
+                    passed = images.read(f"{kind}_p_value") > attack["fpr"]
                     row[f"{kind}_fooled"] = pd.Series(fooled, dtype=float).mean()
                     row[f"{kind}_success"] = pd.Series(fooled & passed, dtype=float).mean()
             rows.append(row | {"note": store.header.get("note", "")})
@@ -87,16 +84,13 @@ def adaptive(runs: Sequence[Run]) -> pd.DataFrame:
 
 def cost(runs: Sequence[Run]) -> pd.DataFrame:
     rows = [
-        {
-            "experiment": run.experiment,
-            "detector": name,
-            "ms_per_input": sum(stored.header["cost"].values()),
-        }
-        | stored.header["cost"]
+        {"experiment": run.experiment, "detector": name, **stored.header["cost"]}
         for run in runs
         for name, stored in run.detectors.items()
     ]
-    return pd.DataFrame(rows).groupby(["experiment", "detector"], sort=False).mean().reset_index()
+    table = pd.DataFrame(rows).groupby(["experiment", "detector"], sort=False).mean()
+    table.insert(0, "ms_per_input", table.sum(axis=1))
+    return table.reset_index()
 
 
 def scores(run: Run) -> pd.DataFrame:
@@ -111,11 +105,7 @@ def scores(run: Run) -> pd.DataFrame:
             names += [CLEAN, *run.changes]
         for name in names if case.scores else []:
             values = case.scores[name]
-            columns: dict[str, object] = {
-                "detector": case.detector,
-                "fitted_on": fitted_on,
-                "set": name,
-            }
+            columns: Json = {"detector": case.detector, "fitted_on": fitted_on, "set": name}
             columns |= run.test[name]
             columns |= {"score": values, "p_value": p_values(case.scores[CALIBRATION], values)}
             frames.append(pd.DataFrame(columns))
@@ -127,3 +117,32 @@ def scores(run: Run) -> pd.DataFrame:
         file_of = dict(zip(held_out.read("source_id"), file_names(held_out), strict=True))
         table.insert(4, "file", table["source_id"].map(file_of))
     return table
+
+
+def degree_shifts(runs: Sequence[Run]) -> pd.DataFrame:
+    """The paper's attack strength: W1 between a node's degrees on copies and on their sources."""
+    rows = []
+    for run in runs:
+        if (layout := run.layout) is None:
+            continue
+        clean = run.graphs[CLEAN]
+        row_of = pd.Index(clean.read("source_id"))
+        for attack in run.attacks:
+            copies = run.graphs[attack].select(slice(_MAX_VALUES // layout.n_measured))
+            if not len(copies):
+                continue
+            sources = clean.read("degree", row_of.get_indexer(copies.read("source_id")))
+            distances = wasserstein(sources, copies.read("degree"))
+            for layer, nodes in enumerate(layout.by_layer(distances)):
+                rows.append(
+                    (run.experiment, run.seed, attack, layer, layout.names[layer], nodes.mean())
+                )
+    return pd.DataFrame(
+        rows, columns=["experiment", "seed", "attack", "layer", "module", "wasserstein"]
+    )
+
+
+def wasserstein(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each column of two samples of equal size."""
+    ordered = [np.sort(sample.T.astype(np.int32, order="C")) for sample in (first, second)]
+    return np.asarray(np.abs(ordered[0] - ordered[1]).mean(1))

@@ -10,7 +10,6 @@ from relgraph.evaluation import summaries
 from relgraph.evaluation.detection import detection_by_seed, differences, over_seeds
 from relgraph.evaluation.formats import to_csv, to_markdown
 from relgraph.evaluation.runs import WORST_CASE, Run
-from relgraph.evaluation.strength import degree_shifts
 from relgraph.storage.atomic import write_text
 
 
@@ -24,7 +23,7 @@ def write_tables(runs: Sequence[Run], folder: Path) -> None:
         "attacks": summaries.attacks(runs),
         "false-alarms": summaries.false_alarms(runs),
         "adaptive": summaries.adaptive(runs),
-        "degree-shifts": degree_shifts(runs),
+        "degree-shifts": summaries.degree_shifts(runs),
         "cost": summaries.cost(runs),
     }
     for name, table in tables.items():

@@ -9,8 +9,7 @@ import scipy
 
 from relgraph.graphs import export
 from relgraph.graphs.layout import Layout
-from relgraph.storage.columns import Ragged
-from relgraph.storage.tables import Rows, Table
+from relgraph.storage.tables import Ragged, Rows, Table
 
 if TYPE_CHECKING:
     import torch
@@ -66,10 +65,10 @@ class Graphs:
         out_degree = self.table.read("out_degree")
         target, relevance = map(self.table.lists, ("target", "relevance"))
         if self.device is None:
-            from relgraph.graphs.selection.cpu import importance as on_cpu
+            from relgraph.graphs.selection.cpu import statistics as on_cpu
 
             return on_cpu.importance(out_degree, target, relevance)
-        from relgraph.graphs.selection.device import importance as on_device
+        from relgraph.graphs.selection.device import statistics as on_device
 
         return on_device.importance(out_degree, target, relevance, self.layout, self.device)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 @dataclass(frozen=True)
@@ -40,3 +41,6 @@ class Layout:
     def by_layer(self, values: np.ndarray) -> list[np.ndarray]:
         """Split a value for each measured node."""
         return np.split(values, self.starts[1 : self.n_measured_layers])
+
+    def layer_of(self, nodes: ArrayLike) -> np.ndarray:
+        return np.asarray(np.searchsorted(self.starts, nodes, side="right") - 1)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from relgraph.graphs.collection import Graphs
-from relgraph.graphs.selection.cpu import overlap as on_cpu
-from relgraph.graphs.selection.device import overlap as on_device
+from relgraph.graphs.selection.cpu import statistics as on_cpu
+from relgraph.graphs.selection.device import statistics as on_device
 
 
 def edge_overlap(first: Graphs, second: Graphs) -> np.ndarray:
@@ -17,4 +17,4 @@ def edge_overlap(first: Graphs, second: Graphs) -> np.ndarray:
         shared = on_device.count_shared(one, other, layout.n_nodes, second.device)
     starts = layout.starts[: layout.n_measured_layers]
     shared, *sizes = (np.add.reduceat(n, starts, 1, np.int32) for n in (shared, one[0], other[0]))
-    return ((2 * shared + 1e-6) / (sum(sizes) + 1e-6)).astype(np.float32)
+    return np.asarray(((2 * shared + 1e-6) / (sum(sizes) + 1e-6)).astype(np.float32))

@@ -8,9 +8,9 @@ from relgraph.errors import StoreError
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.layout import Layout
 from relgraph.settings import Json
-from relgraph.storage.columns import Column, Ragged
 from relgraph.storage.header import Format
 from relgraph.storage.reader import Store
+from relgraph.storage.tables import Column, Ragged
 
 GRAPH_STORE = Format("graphs", 1)
 ACTIVATIONS = Format("activations", 1)

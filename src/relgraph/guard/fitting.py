@@ -86,20 +86,13 @@ def make_sets(
         def extract(sources: Table, attack: Attack | None = None) -> Evidence:
             parts = [_statistics(extractor, sources.select(slice(0)))]
             for index, batch in enumerate(sources.batches(size)):
-                inputs = batch
-                if attack is not None:
-                    inputs = _copies(attack, extractor.model, batch, seed, index).where(
-                        "part", *used
-                    )
-                parts.append(_statistics(extractor, inputs))
+                made = _copies(attack, extractor.model, batch, seed, index) if attack else batch
+                parts.append(_statistics(extractor, made.where("part", *used) if attack else made))
                 bar.update(len(batch))
             return replace(parts[0], table=Chain([part.table for part in parts]))
 
-        clean = InputSet(CLEAN, Role.CLEAN, extract(held_out))
-        return [
-            clean,
-            *(InputSet(name, Role.ATTACKED, extract(*plan)) for name, plan in plans.items()),
-        ]
+        sets = [InputSet(CLEAN, Role.CLEAN, extract(held_out))]
+        return sets + [InputSet(name, Role.ATTACKED, extract(*plans[name])) for name in plans]
 
 
 def score_held_back(
@@ -141,7 +134,9 @@ def _copies(attack: Attack, model: nn.Module, batch: Table, seed: int, index: in
 
 def _is_rounded(copies: Table) -> np.ndarray:
     """Every other held-back copy is rounded to 8 bits, as a saved file is, for the summary."""
-    return np.logical_and(copies.read("part") == Part.TEST, copies.read("source_id") % 2)
+    return np.asarray(
+        np.logical_and(copies.read("part") == Part.TEST, copies.read("source_id") % 2)
+    )
 
 
 def _statistics(extractor: EvidenceExtractor, batch: Table) -> Evidence:

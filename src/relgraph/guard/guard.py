@@ -24,16 +24,10 @@ from relgraph.detectors.evidence.reference import reference_activations
 from relgraph.detectors.fitting import fit_detector
 from relgraph.errors import CalibrationError, InputError, UndefinedDetectorError
 from relgraph.graphs.settings import GraphSettings
-from relgraph.guard.fitting import (
-    default_attacks,
-    make_sets,
-    normal_graphs,
-    score_held_back,
-    split_sample,
-)
+from relgraph.guard import fitting
 from relgraph.guard.images import image_batches, labelled_sample, refuse_dropped_images
 from relgraph.guard.model_identity import refuse_a_changed_model, wrap
-from relgraph.guard.served import Served
+from relgraph.guard.serving import ServingTransform
 from relgraph.guard.state import GuardState
 from relgraph.guard.summary import Summary
 from relgraph.models.checks import check_model
@@ -106,13 +100,13 @@ class Guard(GuardState):
         options = parse_settings(_Options, {k: v for k, v in given.items() if v is not None})
         if transform is not None and crop is not None:
             raise InputError("give either a `transform` or `crop`")
-        served = Served(transform, images)
+        served = ServingTransform(transform, images)
         pixels, classes, positions = labelled_sample(
             images, labels, options.max_images, np.random.default_rng(seed)
         )
         form = served.tensor_form(pixels, options, options.crop)
         entries = options.attacks or [
-            AttackEntry(**a) for a in default_attacks(options.eps, pixels[0].numel())
+            AttackEntry(**a) for a in fitting.default_attacks(options.eps, pixels[0].numel())
         ]
         if any(entry.path or entry.is_adaptive for entry in check_names(entries)):
             raise InputError("adaptive attacks and sets made elsewhere need the pipeline")
@@ -123,10 +117,14 @@ class Guard(GuardState):
             extractor = EvidenceExtractor(
                 classifier, method.needs, options.graph, options.views, key
             )
-            sample = split_sample(form.to_unit(pixels), classes, positions, options.fpr, seed)
+            sample = fitting.split_sample(
+                form.to_unit(pixels), classes, positions, options.fpr, seed
+            )
             extractor.batch_size(form.recipe.shape)  # words a wrong shape, or a missing rule
             check_model(classifier, sample, check_accuracy)
-            sets = make_sets(extractor, sample, entries, method.learns_from_attacks, seed, progress)
+            sets = fitting.make_sets(
+                extractor, sample, entries, method.learns_from_attacks, seed, progress
+            )
             reference = reference_activations(classifier, sample.where("part", Part.REFERENCE))
             try:
                 fitted = fit_detector(method, sets, Chain(list(reference)), seed)
@@ -134,14 +132,10 @@ class Guard(GuardState):
                 raise InputError(
                     "no attack fooled the model: give a larger `eps`, or other `attacks`"
                 ) from error
-            guard = cls.assemble(
-                replace(fitted, fpr=options.fpr),
-                extractor,
-                form,
-                score_held_back(fitted, sets, entries),
-                normal_graphs(extractor, sample, sets[0].evidence),
-                model,
-            )
+            held_back = fitting.score_held_back(fitted, sets, entries)
+            normal = fitting.normal_graphs(extractor, sample, sets[0].evidence)
+            fitted = replace(fitted, fpr=options.fpr)
+            guard = cls.assemble(fitted, extractor, form, held_back, normal, model)
         if progress:
             print(guard.summary)
         return guard
@@ -197,16 +191,12 @@ class Guard(GuardState):
         return self.extractor.predict_and_score(self.detector, batches)
 
 
-def _preprocessing(model: nn.Module, options: _Options, served: Served) -> Json:
+def _preprocessing(model: nn.Module, options: _Options, served: ServingTransform) -> Json:
     if not isinstance(model, nn.Module) or not isinstance(inner := unwrapped(model), Classifier):
         return served.normalisation(options.mean, options.std) | {"resize": options.resize}
     inside = inner.preprocessing
     with_transform = served.normalisation(inside["mean"], inside["std"])
-    if (
-        options.mean
-        or options.std
-        or options.resize
-        or (with_transform["std"] and not inside["std"])
-    ):
+    adds_normalisation = with_transform["std"] and not inside["std"]
+    if options.mean or options.std or options.resize or adds_normalisation:
         raise InputError("the pipeline's model has its `mean`, `std` and `resize` inside")
     return inside

@@ -23,7 +23,7 @@ class _Drawn(NamedTuple):
     label: int
 
 
-def image_batches(images: Any, form: TensorForm, size: int) -> Iterator[Tensor]:
+def image_batches(images: object, form: TensorForm, size: int) -> Iterator[Tensor]:
     """In [0, 1], from a tensor, an array, or a loader of images or of (images, labels, ...)."""
     shape, waiting, n_waiting = form.recipe.shape, [], 0
     for part, _ in _parts(images):
@@ -36,7 +36,7 @@ def image_batches(images: Any, form: TensorForm, size: int) -> Iterator[Tensor]:
         yield torch.cat(waiting)
 
 
-def refuse_dropped_images(images: Any) -> None:
+def refuse_dropped_images(images: object) -> None:
     if isinstance(images, DataLoader) and images.drop_last:
         sampler: Any = images.sampler
         if not hasattr(sampler, "__len__") or len(sampler) % (images.batch_size or 1):
@@ -97,17 +97,17 @@ def _parts(given: Any) -> Iterator[tuple[Any, Any]]:
                 yield from _unpacked(item)
 
 
-def _slices(part: Any, size: int) -> Iterable[Any]:
+def _slices(part: Any, size: int) -> Iterable[object]:
     if len(getattr(part, "shape", ())) != 4:
         return [part]
     return (part[start : start + size] for start in range(0, max(len(part), 1), size))
 
 
-def _is_iterable(given: Any) -> bool:
+def _is_iterable(given: object) -> bool:
     return isinstance(given, Iterable) or hasattr(given, "__getitem__")
 
 
-def _unpacked(item: Any) -> Iterator[tuple[Any, Any]]:
+def _unpacked(item: object) -> Iterator[tuple[object, object]]:
     """A list or tuple is (images, labels, ...), or else more of the same, as from `collate_fn`."""
     if not isinstance(item, list | tuple):
         yield item, None
@@ -118,7 +118,7 @@ def _unpacked(item: Any) -> Iterator[tuple[Any, Any]]:
             yield from _unpacked(inner)
 
 
-def _starts_with_images(first: Any, second: Any) -> bool:
+def _starts_with_images(first: object, second: object) -> bool:
     """Whether `second` only says something about `first`."""
     if isinstance(first, list | tuple):
         return bool(first) and all(map(_is_image, first)) and not _holds_images(second)
@@ -126,15 +126,15 @@ def _starts_with_images(first: Any, second: Any) -> bool:
     return n_axes in (3, 4) and getattr(second, "ndim", 0) != n_axes
 
 
-def _is_image(given: Any) -> bool:
+def _is_image(given: object) -> bool:
     return getattr(given, "ndim", 0) == 3
 
 
-def _holds_images(given: Any) -> bool:
+def _holds_images(given: object) -> bool:
     return isinstance(given, list | tuple) and any(map(_is_image, given))
 
 
-def _as_batch(images: Any, shape: tuple[int, ...] | None) -> Tensor:
+def _as_batch(images: object, shape: tuple[int, ...] | None) -> Tensor:
     """NCHW, as bytes or floats. With `shape`, one CHW image is a batch of one."""
     if isinstance(images, list | tuple) and images and all(hasattr(i, "shape") for i in images):
         first = _as_batch(images[0][None], shape)

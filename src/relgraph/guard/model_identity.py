@@ -10,8 +10,8 @@ from torch import nn
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.errors import InputError
 from relgraph.graphs.layout import Layout
+from relgraph.models.checks import TOLERANCE, refuse_batch_statistics, refuse_unrepeatable
 from relgraph.models.networks import Classifier
-from relgraph.models.repeatability import TOLERANCE, refuse_batch_statistics, refuse_unrepeatable
 from relgraph.runtime import device_of, predict_logits, undisturbed
 from relgraph.runtime.borrowing import in_float32, unwrapped
 from relgraph.settings import Json

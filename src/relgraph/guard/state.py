@@ -62,10 +62,8 @@ class GuardState:
         rest = replace(held_back, clean=held_back.clean[count:], labels=held_back.labels[count:])
         probes, profile = make_probes(extractor.model, form.recipe.shape), {}
         if normal.layout is not None:
-            rows, n_classes = (
-                normal.table.select(slice(_IMAGES_FOR_PROFILE)),
-                normal.layout.sizes[0],
-            )
+            rows = normal.table.select(slice(_IMAGES_FOR_PROFILE))
+            n_classes = normal.layout.sizes[0]
             profile = class_profile(rows.read("degree"), rows.read("prediction"), n_classes)
         detector = detector.calibrated(scores, detector.fpr)
         return cls(detector, extractor, form, rest, normal.layout, profile, probes, given_model)

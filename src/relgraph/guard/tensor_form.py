@@ -1,7 +1,6 @@
 """The form in which a guard takes tensors: the one that it was fitted on."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -52,12 +51,14 @@ class TensorForm:
     def from_unit(self, image: np.ndarray) -> np.ndarray:
         if not self.is_normalised:
             return image
-        return (image - self._per_channel(self.mean).numpy()) / self._per_channel(self.std).numpy()
+        return np.asarray(
+            (image - self._per_channel(self.mean).numpy()) / self._per_channel(self.std).numpy()
+        )
 
     @property
     def _overshoot(self) -> float:
         return _OVERSHOOT if overshoots(self.recipe.steps or []) else 0.0
 
     @staticmethod
-    def _per_channel(values: Any) -> Tensor:
+    def _per_channel(values: list[float] | None) -> Tensor:
         return torch.tensor(values, dtype=torch.float32).reshape(-1, 1, 1)

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -15,6 +14,7 @@ from relgraph.models.networks import Classifier
 from relgraph.models.settings import ModelSettings
 from relgraph.plugins import create_timm_model
 from relgraph.runtime.borrowing import unwrapped
+from relgraph.settings import Json
 
 
 def build_classifier(
@@ -41,7 +41,9 @@ def build_classifier(
     return classifier.float().eval()
 
 
-def call_factory(name: str, factory: Callable[..., Any], *args: Any, **kwargs: Any) -> nn.Module:
+def call_factory(
+    name: str, factory: Callable[..., object], *args: object, **kwargs: object
+) -> nn.Module:
     try:
         inspect.signature(factory).bind(*args, **kwargs)
     except TypeError as error:
@@ -53,7 +55,7 @@ def call_factory(name: str, factory: Callable[..., Any], *args: Any, **kwargs: A
 
 
 def _timm_classifier(settings: ModelSettings, n_classes: int, published: Path | None) -> Classifier:
-    arguments: dict[str, Any] = dict(settings.args)
+    arguments: Json = dict(settings.args)
     if settings.head is not None:
         arguments["num_classes"] = 0
     elif not settings.downloads_weights and settings.classes is None:
@@ -63,11 +65,16 @@ def _timm_classifier(settings: ModelSettings, n_classes: int, published: Path | 
         overlay = {"file": str(published), "custom_load": False}
         arguments |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
     network = create_timm_model(str(settings.timm), **arguments)
-    own = network.pretrained_cfg
-    resize = settings.resize or own["input_size"][1:]
+    usual = network.pretrained_cfg
+    resize = settings.resize or usual["input_size"][1:]
     if settings.head is not None:
         with torch.no_grad():
             n_features = network.eval()(torch.zeros(1, arguments.get("in_chans", 3), *resize))
         widths = [n_features.shape[1], *settings.head, n_classes]
         network = networks.with_head(network, networks.dense_head(widths))
-    return Classifier(network, settings.mean or own["mean"], settings.std or own["std"], resize)
+    return Classifier(
+        network,
+        settings.mean or usual["mean"],
+        settings.std or usual["std"],
+        resize,
+    )

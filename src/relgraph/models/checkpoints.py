@@ -17,10 +17,10 @@ _NEWEST_PROTOCOL = 3  # that weights_only reads
 # The only kinds of container that torch's reader fills.
 _FILLED_BY = {"SETITEM": OrderedDict, "SETITEMS": OrderedDict, "APPEND": list, "APPENDS": list}
 
-Instructions = list[tuple[pickletools.OpcodeInfo, Any, Any]]
+Instructions = list[tuple[pickletools.OpcodeInfo, Any, int | None]]
 
 
-def read_checkpoint(path: Path) -> Any:
+def read_checkpoint(path: Path) -> object:
     try:
         with path.open("rb") as file:
             if file.read(9)[8:] == b"{":
@@ -52,7 +52,7 @@ def _instructions(file: IO[bytes], path: Path) -> Instructions:
     else:
         file.seek(0)
         found = [
-            own for _ in range(_PICKLES_IN_THE_OLDER_FORMAT) for own in pickletools.genops(file)
+            step for _ in range(_PICKLES_IN_THE_OLDER_FORMAT) for step in pickletools.genops(file)
         ]
     if any(code.proto > _NEWEST_PROTOCOL for code, _, _ in found):
         raise InputError(
@@ -68,7 +68,7 @@ def _named_classes(instructions: Instructions) -> dict[str, type | None]:
     The stack here holds, in place of each object, the name of what made it.
     """
     kinds: dict[str, type | None] = {}
-    stack: list[Any] = []
+    stack: list[str | None] = []
     memo, marks = {}, list[int]()
     for code, argument, _ in instructions:
         if code.name == "MARK":
@@ -76,8 +76,8 @@ def _named_classes(instructions: Instructions) -> dict[str, type | None]:
         elif code.name == "GLOBAL":
             module, name = argument.split(" ")
             renamed = NAME_MAPPING.get((module, name), (IMPORT_MAPPING.get(module, module), name))
-            stack.append(".".join(renamed))
-            kinds.setdefault(stack[-1], None)
+            stack.append(dotted := ".".join(renamed))
+            kinds.setdefault(dotted, None)
         elif code.name.endswith("PUT"):
             memo[argument] = stack[-1]
         elif code.name.endswith("GET"):
@@ -101,9 +101,9 @@ def _stand_in(container: type | None) -> type:
     """For whatever else a checkpoint holds, such as hyperparameters. Each name needs its own."""
 
     class Inert:
-        def __new__(cls, *args: Any) -> Any:
+        def __new__(cls, *args: object) -> Any:
             return super().__new__(cls) if container is None else container()
 
-        def __setstate__(self, state: Any) -> None: ...
+        def __setstate__(self, state: object) -> None: ...
 
     return Inert

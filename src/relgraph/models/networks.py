@@ -4,15 +4,15 @@ import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from relgraph.errors import InputError, unknown
 from relgraph.runtime import resampling
+from relgraph.settings import Json
 
-_ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh}
+_ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh}
 
 
 def dense_head(widths: Sequence[int], activation: str = "relu") -> nn.Sequential:
@@ -82,7 +82,7 @@ class Classifier(nn.Module):
         self.register_buffer("outputs", kept, persistent=False)
 
     @property
-    def preprocessing(self) -> dict[str, Any]:
+    def preprocessing(self) -> Json:
         """The arguments that make another like it."""
         return {
             "mean": self.mean.flatten().tolist() if self.normalises else None,
@@ -98,7 +98,7 @@ class Classifier(nn.Module):
         return (images - self.mean) / self.std if self.normalises else images.clone()
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = self.network(self.preprocess(images))
+        logits: Tensor = self.network(self.preprocess(images))
         if isinstance(logits, Tensor) and logits.element_size() != images.element_size():
             logits = logits.to(images.dtype)  # from a network that casts by itself
         return logits if self.outputs is None else logits.index_select(1, self.outputs)

@@ -1,6 +1,6 @@
 """The `model` section of an experiment."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, JsonValue, field_validator, model_validator
 
@@ -16,6 +16,10 @@ from relgraph.settings import (
     Size,
     as_list,
 )
+from relgraph.storage.header import Format
+
+MODEL = Format("model", 1)
+"""Its header holds these settings, and is read without torch."""
 
 
 class TrainingSettings(Settings):
@@ -80,7 +84,7 @@ class ModelSettings(Preprocessing):
 
     @field_validator("classes", mode="before")
     @classmethod
-    def _names_are_text(cls, given: Any) -> Any:
+    def _names_are_text(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
         if any(isinstance(name, bool) for name in given):

@@ -6,9 +6,8 @@ import torch
 
 from relgraph.errors import InputError
 from relgraph.models.build import build_classifier
-from relgraph.models.header import MODEL
 from relgraph.models.networks import Classifier
-from relgraph.models.settings import ModelSettings
+from relgraph.models.settings import MODEL, ModelSettings
 from relgraph.models.training import load_state_arrays
 from relgraph.runtime import seeded
 from relgraph.storage.tensors import read_tensors

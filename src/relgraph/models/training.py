@@ -122,4 +122,4 @@ def _restore(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> 
         for moment in ("exp_avg", "exp_avg_sq"):
             state[moment] = torch.empty_like(parameter).copy_(state[moment])
     print(f"resuming after epoch {header['epochs']}", flush=True)
-    return header["epochs"]
+    return int(header["epochs"])

@@ -24,20 +24,20 @@ def load_weights(network: nn.Module, path: Path) -> None:
             f"{path} holds no state dict. A whole pickled model is never loaded: save "
             "`model.state_dict()` instead"
         )
-    own = network.state_dict(keep_vars=True)
-    own_names = {_unwrapped(key): key for key in own}
+    expected = network.state_dict(keep_vars=True)
+    expected_names = {_unwrapped(key): key for key in expected}
     prefix = _prefix(_tied_names(network), given, path)
-    beside -= {name.partition(".")[0] for name in own_names}
+    beside -= {name.partition(".")[0] for name in expected_names}
     state = {
-        own_names.get(name, name): value
+        expected_names.get(name, name): value
         for key, value in given.items()
         if key.startswith(prefix) and (name := key.removeprefix(prefix))
-        # SideBySide the weights, a checkpoint may keep an optimiser's state.
+        # Beside the weights, a checkpoint may keep an optimiser's state.
         if prefix or name.partition(".")[0] not in beside
     }
     # safetensors keeps one name of tied weights, and early BatchNorms counted no batches.
-    by_identity = {id(own[name]): value for name, value in state.items() if name in own}
-    for name, value in own.items():
+    by_identity = {id(expected[name]): value for name, value in state.items() if name in expected}
+    for name, value in expected.items():
         if id(value) in by_identity or name.endswith("num_batches_tracked"):
             state.setdefault(name, by_identity.get(id(value), value))
     try:
@@ -46,22 +46,22 @@ def load_weights(network: nn.Module, path: Path) -> None:
         raise InputError(f"{path} does not fit the model: {str(error)[:900]}") from error
 
 
-def load_state(network: nn.Module, state: Mapping[str, Any]) -> None:
+def load_state(network: nn.Module, state: Mapping[str, object]) -> None:
     """With the modules' versions, which some read and which safetensors does not keep."""
     versioned: Any = OrderedDict(state)
     versioned._metadata = getattr(network.state_dict(), "_metadata", None)
     network.load_state_dict(versioned)
 
 
-def _state_dict(path: Path) -> Mapping[Any, Any]:
+def _state_dict(path: Path) -> Mapping[object, object]:
     content = read_checkpoint(path)
     if not isinstance(content, Mapping):
         return {}
     nested = (content.get(key) for key in _CONTAINERS)
-    return next((own for own in nested if isinstance(own, Mapping) and any(_entries(own))), content)
+    return next((d for d in nested if isinstance(d, Mapping) and any(_entries(d))), content)
 
 
-def _entries(content: Mapping[Any, Any], depth: int = 0) -> Iterator[tuple[str, Any]]:
+def _entries(content: Mapping[object, object], depth: int = 0) -> Iterator[tuple[str, object]]:
     """What a state dict may hold, under dotted names, from nested mappings too."""
     for key, value in content.items():
         name = _unwrapped(str(key))
@@ -69,7 +69,7 @@ def _entries(content: Mapping[Any, Any], depth: int = 0) -> Iterator[tuple[str, 
             yield name, value
         elif isinstance(value, Mapping) and depth < _DEEPEST_NESTING:
             inner = _entries(value, depth + 1)
-            yield from ((f"{name}.{rest}".lstrip("."), own) for rest, own in inner)
+            yield from ((f"{name}.{rest}".lstrip("."), leaf) for rest, leaf in inner)
 
 
 def _unwrapped(key: str) -> str:
@@ -84,7 +84,7 @@ def _tied_names(network: nn.Module) -> list[list[str]]:
     return list(names.values())
 
 
-def _prefix(parameters: list[list[str]], given: Mapping[str, Any], path: Path) -> str:
+def _prefix(parameters: list[list[str]], given: Mapping[str, object], path: Path) -> str:
     """The attribute under which a training module, such as Lightning's, kept the network."""
     prefixes = {
         prefix

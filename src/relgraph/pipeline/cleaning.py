@@ -22,7 +22,7 @@ def unused_artifacts() -> dict[Path, int]:
     used = _recorded_uses()
     for link in links_into_the_store(RESULTS):
         used.update(link_target(link).relative_to(STORE).parts[1:2])
-    folders = [own for own in sorted(STORE.glob("*/" + "[0-9a-f]" * 20)) if own.name not in used]
+    folders = [path for path in sorted(STORE.glob("*/" + "[0-9a-f]" * 20)) if path.name not in used]
     return {
         folder: sum(file.lstat().st_size for file in folder.rglob("*") if not file.is_dir())
         for folder in folders

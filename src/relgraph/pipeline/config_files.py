@@ -1,15 +1,18 @@
 """Reading a config file strictly, where Snakemake would guess or show a traceback."""
 
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from relgraph.errors import InputError
+from relgraph.settings import Json
 
 
 class _StrictLoader(yaml.SafeLoader):
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def construct_mapping(
+        self, node: yaml.MappingNode, deep: bool = False
+    ) -> dict[Hashable, object]:
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -18,7 +21,7 @@ class _StrictLoader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
-    def construct_scalar(self, node: Any) -> Any:
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
         text = super().construct_scalar(node)
         is_whole = node.tag.endswith(":int")
         if is_whole and (
@@ -30,11 +33,11 @@ class _StrictLoader(yaml.SafeLoader):
         return text
 
 
-def _problem(message: str, node: Any) -> yaml.YAMLError:
+def _problem(message: str, node: yaml.Node) -> yaml.YAMLError:
     return yaml.MarkedYAMLError(problem=message, problem_mark=node.start_mark)
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> Json:
     try:
         with path.open(encoding="utf-8") as file:  # as Snakemake reads it
             content = yaml.load(file, _StrictLoader)

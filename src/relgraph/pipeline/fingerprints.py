@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from relgraph import plugins
 from relgraph.errors import InputError
@@ -34,7 +34,7 @@ class Fingerprints:
 
     def __init__(self, memory: Path) -> None:
         self._memory, self._changed = memory, False
-        self._known: dict[str, list[Any]] = {}
+        self._known: Json = {}
         with contextlib.suppress(OSError, ValueError):
             self._known = json.loads(memory.read_text())
         self._closure, self._imported = cache(self._imported_from), cache(self._imported_files)

@@ -46,16 +46,11 @@ def parse_module(path: Path) -> Json:
             is_dynamic |= node.id in _DYNAMIC
         elif isinstance(node, ast.Attribute):
             owner = getattr(node.value, "id", getattr(node.value, "attr", ""))
-            is_dynamic |= node.attr in _DYNAMIC or f"{owner}.{node.attr}" in (
-                "sys.path",
-                "hub.load",
-            )
+            changes_the_path = f"{owner}.{node.attr}" in ("sys.path", "hub.load")
+            is_dynamic |= node.attr in _DYNAMIC or changes_the_path
     checksum = hashlib.sha256(ast.unparse(tree).encode(errors="backslashreplace")).hexdigest()
-    return {
-        "checksum": checksum,
-        "names": names,
-        "is_dynamic": is_dynamic or (0, "sys.path") in names,
-    }
+    is_dynamic |= (0, "sys.path") in names
+    return {"checksum": checksum, "names": names, "is_dynamic": is_dynamic}
 
 
 def files_of(name: str, folders: Iterable[Path]) -> Iterator[Path]:
@@ -113,11 +108,7 @@ def _report_loaded(reference: str, arguments: Json | None, path: list[str]) -> N
         if arguments is not None:
             loaded(**arguments)
     files = [Path(name).resolve() for name in list(executed) if name.endswith(".py")]
-    users = [
-        file
-        for file in files
-        if is_project_file(file) and not file.is_relative_to(LIBRARY.resolve())
-    ]
+    users = [f for f in filter(is_project_file, files) if not f.is_relative_to(LIBRARY.resolve())]
     with report:
         json.dump(sorted(str(file) for file in users if file.is_file()), report)
 

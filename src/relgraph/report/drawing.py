@@ -36,12 +36,8 @@ def styled() -> AbstractContextManager[None]:
 
 def render(figure: Figure, image_format: str, dpi: int = 110) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(
-        buffer,
-        format=image_format,
-        dpi=dpi,
-        metadata={"CreationDate": None} if image_format == "pdf" else None,
-    )
+    undated = {"CreationDate": None} if image_format == "pdf" else None
+    figure.savefig(buffer, format=image_format, dpi=dpi, metadata=undated)
     return buffer.getvalue()
 
 
@@ -58,7 +54,7 @@ def draw_image(axes: Axes, image: np.ndarray, title: str) -> None:
 
 def node_positions(layout: Layout, nodes: np.ndarray) -> np.ndarray:
     """Input on the left and classes on the right, each layer spread over the same height."""
-    layers = np.searchsorted(layout.starts, nodes, side="right") - 1
+    layers = layout.layer_of(nodes)
     heights = (nodes - layout.starts[layers] + 0.5) / np.array(layout.sizes)[layers]
     return np.stack([len(layout.sizes) - 1 - layers, 1 - heights], axis=-1)
 
@@ -66,7 +62,7 @@ def node_positions(layout: Layout, nodes: np.ndarray) -> np.ndarray:
 def draw_graph(axes: Axes, edges: EdgeArrays, layout: Layout, colour: str) -> None:
     """The strongest edges of each layer, darker for more relevance."""
     source, target, relevance = edges
-    layers = np.searchsorted(layout.starts, source, side="right")
+    layers = layout.layer_of(source)
     per_layer = max(8, _EDGES_DRAWN // max(1, len(np.unique(layers))))
     for layer in np.unique(layers):
         drawn = np.flatnonzero(layers == layer)

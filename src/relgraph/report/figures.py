@@ -57,7 +57,7 @@ def roc_curves(run: Run) -> Figure:
         for index, case in enumerate(cases):
             sides = case.scores[CLEAN][run.correct], case.scores[attack]
             truth = np.repeat([0, 1], list(map(len, sides)))
-            rates = roc_curve(truth, np.concatenate(sides))[:2] if truth.any() else ([], [])
+            rates = roc_curve(truth, np.concatenate(sides))[:2] if truth.any() else np.empty((2, 0))
             axes.plot(*rates, color=_colour(index), lw=1.1, label=case.detector)
         axes.set(title=attack, xlabel="false alarms", ylabel="caught", xlim=(0, 1), ylim=(0, 1.01))
         axes.set_xscale("symlog", linthresh=0.01, linscale=0.5)

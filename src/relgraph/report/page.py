@@ -60,22 +60,18 @@ def _describe(run: Run, tables: Tables, folder: Path) -> Json:
     detection = tables["detection"]
     deployed = detection[detection["fitted_on"].isin(DEPLOYABLE)]
     by_detector = deployed.groupby("detector", sort=False)
-    leaders = pd.DataFrame(
-        {
-            "lowest AUROC": deployed[deployed["attack"] != WORST_CASE]
-            .groupby("detector")["auroc"]
-            .min(),
-            "caught, worst case": by_detector["tpr_at_5"].min(),
-            "false alarms": by_detector["fpr_at_5"].first(),
-            "ms per input": tables["cost"].set_index("detector")["ms_per_input"],
-        }
-    )
+    single = deployed[deployed["attack"] != WORST_CASE]
+    leaders = {
+        "lowest AUROC": single.groupby("detector")["auroc"].min(),
+        "caught, worst case": by_detector["tpr_at_5"].min(),
+        "false alarms": by_detector["fpr_at_5"].first(),
+        "ms per input": tables["cost"].set_index("detector")["ms_per_input"],
+    }
+    ranked = pd.DataFrame(leaders).sort_values("lowest AUROC", ascending=False)
     notes = detection.dropna(subset="note").groupby(["detector", "note"], sort=False).size()
     return {
         "figures": images,
-        "leaders": leaders.sort_values("lowest AUROC", ascending=False)
-        .rename_axis("detector")
-        .reset_index(),
+        "leaders": ranked.rename_axis("detector").reset_index(),
         "tables": {
             name: table.drop(columns="experiment").dropna(axis=1, how="all")
             for name, table in tables.items()

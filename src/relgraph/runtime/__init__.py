@@ -45,7 +45,7 @@ def undisturbed() -> Iterator[None]:
         yield
 
 
-def check_logits(logits: Any, n_images: int) -> Tensor:
+def check_logits(logits: object, n_images: int) -> Tensor:
     if not (isinstance(logits, Tensor) and logits.ndim == 2 and len(logits) == n_images):
         found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits)
         raise InputError(f"the model must return one row of logits per image; it returns {found}")
@@ -79,7 +79,7 @@ class _OutputBytes(TorchFunctionMode):
     total = 0
 
     def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor) and result._base is None:

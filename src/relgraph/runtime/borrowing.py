@@ -3,10 +3,10 @@
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from types import MethodType
-from typing import Any, Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -47,7 +47,7 @@ def unwrapped(module: nn.Module) -> nn.Module:
     return unwrapped(module.get_submodule(name)) if name in module._modules else module
 
 
-def _stand_in(model: nn.Module, convert: Callable[[Any], Any] | None) -> nn.Module:
+def _stand_in(model: nn.Module, convert: Callable[[object], object] | None) -> nn.Module:
     model = unwrapped(model)
     held = (item for module in model.modules() for item in vars(unwrapped(module)).items())
     is_scripted = any(isinstance(module, torch.jit.ScriptModule) for module in model.modules())
@@ -56,7 +56,7 @@ def _stand_in(model: nn.Module, convert: Callable[[Any], Any] | None) -> nn.Modu
     return _twin(model, convert)
 
 
-def _leads_to_a_module(name: str, value: Any) -> bool:
+def _leads_to_a_module(name: str, value: object) -> bool:
     """Whether a twin that holds this attribute could run one of the original's modules."""
     if name == "_modules":
         return False
@@ -67,7 +67,7 @@ def _leads_to_a_module(name: str, value: Any) -> bool:
     return name == "forward" or isinstance(owner, nn.Module)
 
 
-def _twin(module: nn.Module, convert: Callable[[Any], Any] | None) -> nn.Module:
+def _twin(module: nn.Module, convert: Callable[[object], object] | None) -> nn.Module:
     twin = object.__new__(type(module))  # not copy.copy, which parametrised modules refuse
     state = vars(twin)
     state |= vars(module)
@@ -86,16 +86,17 @@ def _twin(module: nn.Module, convert: Callable[[Any], Any] | None) -> nn.Module:
     return twin
 
 
-def _needs_a_copy(value: Any) -> bool:
-    is_float = isinstance(value, Tensor) and value.is_floating_point()
-    return is_float and (value.dtype != torch.float32 or value.is_inference())
+def _needs_a_copy(value: object) -> bool:
+    if not (isinstance(value, Tensor) and value.is_floating_point()):
+        return False
+    return value.dtype != torch.float32 or value.is_inference()
 
 
-def _float32_copy(value: Any) -> Any:
+def _float32_copy(value: object) -> object:
     if not _needs_a_copy(value):
         return value
     with torch.inference_mode(False):
-        return value.detach().to(torch.float32, copy=True)
+        return cast(Tensor, value).detach().to(torch.float32, copy=True)
 
 
 class _Switched(nn.Module):
@@ -111,7 +112,7 @@ class _Switched(nn.Module):
         """Attacks call `eval`, which must not reach the user's modules."""
         return self
 
-    def forward(self, images: Tensor) -> Any:
+    def forward(self, images: Tensor) -> object:
         model = vars(self)["_model"]
         with ExitStack() as stack:
             with LOCK:
@@ -136,5 +137,5 @@ def _trains(module: nn.Module) -> bool:
     return module.training or is_overridden(id(module))
 
 
-def _eager() -> Any:
-    return torch.compiler.set_stance("force_eager")
+def _eager() -> AbstractContextManager[None]:
+    return cast(AbstractContextManager[None], torch.compiler.set_stance("force_eager"))

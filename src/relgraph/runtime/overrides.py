@@ -18,7 +18,9 @@ _ACTIVE: dict[Hashable, _Override] = {}
 
 
 @contextmanager
-def overridden(key: Hashable, change: Callable[[], AbstractContextManager]) -> Iterator[None]:
+def overridden(
+    key: Hashable, change: Callable[[], AbstractContextManager[object]]
+) -> Iterator[None]:
     """The first thread to come with this key enters `change`, and the last one to go leaves it."""
     with LOCK:
         if key not in _ACTIVE:

@@ -7,13 +7,14 @@ Reading an older one raises while the two disagree, so they are changed together
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from relgraph.runtime.overrides import overridden
 
 _BACKENDS: Any = torch.backends
+T = TypeVar("T")
 _SHORTENED = ("tf32", "bf16")
 
 
@@ -42,7 +43,7 @@ def _exact_cudnn() -> ExitStack:
 
 
 def _make_exact(
-    operations: list[Any], read: Callable[[], Any], write: Callable[[Any], None], exact: object
+    operations: list[Any], read: Callable[[], T], write: Callable[[T], None], exact: T
 ) -> ExitStack:
     """Gives what undoes the change. `read` and `write` reach the older flag."""
     undo = ExitStack()

@@ -3,7 +3,7 @@
 On CUDA, the backward passes of `interpolate` and `grid_sample` add atomically, in any order.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch.nn import functional
 def resize(images: Tensor, size: tuple[int, ...]) -> Tensor:
     shrinks = images.shape[-2] > size[0] or images.shape[-1] > size[1]
     if _adds_in_any_order(images):
-        return _Resize.apply(images, size, shrinks)
+        return cast(Tensor, _Resize.apply(images, size, shrinks))
     return functional.interpolate(images, size, mode="bilinear", antialias=shrinks)
 
 

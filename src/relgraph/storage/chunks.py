@@ -7,15 +7,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numcodecs import CRC32C, Blosc
 
-_COMPRESSION: dict[str, Any] = {"cname": "lz4", "clevel": 5}
+from relgraph.settings import Json
+
+_COMPRESSION: Json = {"cname": "lz4", "clevel": 5}
 _BLOSC = Blosc(**_COMPRESSION, shuffle=Blosc.SHUFFLE)
 _CHECKSUM = CRC32C()  # Blosc alone decodes a truncated chunk without complaint
 _THREADS = 4
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class ChunkedArray:
     chunk_rows: int
 
     @classmethod
-    def from_metadata(cls, name: str, metadata: dict[str, Any]) -> Self:
+    def from_metadata(cls, name: str, metadata: Json) -> Self:
         chunk_shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
         return cls(name, tuple(metadata["shape"]), np.dtype(metadata["data_type"]), chunk_shape[0])
 
@@ -34,7 +37,7 @@ class ChunkedArray:
         import zarr  # slow to import, and reading does without
         from zarr.codecs import BloscCodec, Crc32cCodec
 
-        files: dict[str, Any] = {}
+        files: Json = {}
         zarr.create_array(
             zarr.storage.MemoryStore(files),
             shape=self.shape,
@@ -42,7 +45,7 @@ class ChunkedArray:
             dtype=self.dtype,
             compressors=[BloscCodec(**_COMPRESSION, shuffle="shuffle"), Crc32cCodec()],
         )
-        return files["zarr.json"].to_bytes()
+        return bytes(files["zarr.json"].to_bytes())
 
     @property
     def n_chunks(self) -> int:
@@ -53,14 +56,14 @@ class ChunkedArray:
 
 
 def encode(rows: np.ndarray) -> memoryview:
-    return _CHECKSUM.encode(_BLOSC.encode(np.ascontiguousarray(rows))).data
+    return memoryview(_CHECKSUM.encode(_BLOSC.encode(np.ascontiguousarray(rows))))
 
 
 def decode(chunk: bytes, rows: np.ndarray) -> None:
     _BLOSC.decode(_CHECKSUM.decode(chunk), rows)
 
 
-def in_threads(code: Callable[..., Any], count: int, *arguments: Iterable[Any]) -> Iterator[Any]:
+def in_threads(code: Callable[..., T], count: int, *arguments: Iterable[object]) -> Iterator[T]:
     """`map` over `count` chunks. The caller's thread stays free for the file."""
     if count < 2:
         yield from map(code, *arguments)

@@ -12,9 +12,8 @@ import numpy as np
 from relgraph.errors import StoreError
 from relgraph.settings import Json
 from relgraph.storage.chunks import ChunkedArray, decode, in_threads
-from relgraph.storage.columns import Column, Ragged, is_range
 from relgraph.storage.header import Format
-from relgraph.storage.tables import Chain, Table
+from relgraph.storage.tables import Chain, Column, Ragged, Table, is_range
 
 
 class _Recent:
@@ -39,10 +38,10 @@ class Shard(Table):
 
     @property
     def columns(self) -> Collection[str]:
-        return self.header["columns"].keys()
+        return list(self.header["columns"])
 
     def __len__(self) -> int:
-        return self.header["rows"]
+        return int(self.header["rows"])
 
     def take(self, column: str, rows: np.ndarray) -> Column:
         if self.header["columns"][column] == "ragged":
@@ -53,8 +52,8 @@ class Shard(Table):
         result = np.empty((len(rows), *array.shape[1:]), array.dtype)
         chunks, within = np.divmod(rows, array.chunk_rows)
         for chunk in np.unique(chunks).tolist():
-            own = chunks == chunk
-            result[own] = self._recent_chunks(array, chunk, chunk + 1)[within[own]]
+            in_chunk = chunks == chunk
+            result[in_chunk] = self._recent_chunks(array, chunk, chunk + 1)[within[in_chunk]]
         return result
 
     def _take_ragged(self, column: str, rows: np.ndarray) -> Ragged:

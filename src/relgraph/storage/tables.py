@@ -2,14 +2,65 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import cast
+from typing import Self, TypeVar, cast
 
 import numpy as np
-
-from relgraph.storage.columns import Column, Ragged, concatenate, is_range
+from numpy.typing import ArrayLike, DTypeLike
 
 Rows = int | slice | Sequence[int] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """A column whose rows differ in length. Row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def from_lengths(cls, values: np.ndarray, lengths: ArrayLike) -> Self:
+        return cls(values, np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64))
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[np.ndarray], dtype: DTypeLike) -> Self:
+        values = np.concatenate(rows) if len(rows) else np.empty(0, dtype)
+        return cls.from_lengths(values, [len(row) for row in rows])
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def row(self, index: int) -> np.ndarray:
+        return self.values[self.offsets[index] : self.offsets[index + 1]]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: np.ndarray) -> "Ragged":
+        if is_range(rows):
+            offsets = self.offsets[rows[0] : rows[-1] + 2]
+            return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return Ragged.from_rows([self.row(index) for index in rows], self.values.dtype)
+
+
+Column = np.ndarray | Ragged
+C = TypeVar("C", bound=Column)
+
+
+def is_range(rows: np.ndarray) -> bool:
+    """Whether the rows are consecutive, so that a slice reads them."""
+    return len(rows) > 0 and bool((np.diff(rows) == 1).all())
+
+
+def concatenate(columns: Sequence[C]) -> C:
+    if len(columns) == 1:
+        return columns[0]
+    if lists := [column for column in columns if isinstance(column, Ragged)]:
+        values = np.concatenate([column.values for column in lists])
+        return cast(C, Ragged.from_lengths(values, np.concatenate([c.lengths for c in lists])))
+    return cast(C, np.concatenate(cast(Sequence[np.ndarray], columns)))
 
 
 class Table(ABC):
@@ -82,12 +133,9 @@ class Chain(Table):
         if not len(rows):
             return self._tables[0].take(column, rows)
         owners = np.searchsorted(self._starts, rows, side="right") - 1
-        joined = concatenate(
-            [
-                self._tables[owner].read(column, rows[owners == owner] - self._starts[owner])
-                for owner in np.unique(owners)
-            ]
-        )
+        local = rows - self._starts[owners]
+        parts = [self._tables[at].read(column, local[owners == at]) for at in np.unique(owners)]
+        joined: Column = concatenate(parts)
         if (np.diff(owners) >= 0).all():
             return joined
         return joined[np.argsort(np.argsort(owners, kind="stable"))]

@@ -31,11 +31,8 @@ def write_tensors(path: str | Path, file_format: Format, fields: Json, arrays: A
 
 def read_tensors(path: str | Path, file_format: Format) -> tuple[Json, Arrays]:
     with _opened(path) as file:
-        header, metadata, arrays = (
-            _header(file, path, file_format),
-            file.metadata(),
-            file.get_tensors(),
-        )
+        header, metadata = _header(file, path, file_format), file.metadata()
+        arrays = file.get_tensors()
     # The earliest files have neither mark, and no single damage removes both.
     has_checksum = "sha256" in metadata or "checksummed" in header
     if has_checksum and metadata.get("sha256") != _checksum(metadata["relgraph"], arrays):

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from relgraph.settings import Json
 from relgraph.storage.atomic import atomic_path
 from relgraph.storage.chunks import ChunkedArray, encode, in_threads
-from relgraph.storage.columns import Column, Ragged, concatenate
 from relgraph.storage.header import Format
+from relgraph.storage.tables import Column, Ragged, concatenate
 
 _CHUNK_BYTES = 4 << 20
 
@@ -55,7 +55,7 @@ class _ArrayWriter:
 
 
 class ShardWriter:
-    def __init__(self, archive: zipfile.ZipFile, fields: Mapping[str, Any]) -> None:
+    def __init__(self, archive: zipfile.ZipFile, fields: Json) -> None:
         self.fields = dict(fields)
         """Goes into the header when the shard is closed."""
         self._archive = archive
@@ -81,7 +81,9 @@ class ShardWriter:
         self._write(chunks)
 
     def close(self, file_format: Format) -> None:
-        self._write({k: rows for own in self._arrays.values() for k, rows in own.close().items()})
+        self._write(
+            {k: rows for array in self._arrays.values() for k, rows in array.close().items()}
+        )
         for name, writer in self._arrays.items():
             self._archive.writestr(f"{name}/zarr.json", writer.array.metadata())
         header = file_format.header({**self.fields, "rows": self._rows, "columns": self._columns})
@@ -100,9 +102,7 @@ class ShardWriter:
 
 
 @contextmanager
-def write_shard(
-    path: str | Path, file_format: Format, fields: Mapping[str, Any]
-) -> Iterator[ShardWriter]:
+def write_shard(path: str | Path, file_format: Format, fields: Json) -> Iterator[ShardWriter]:
     with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         writer = ShardWriter(archive, fields)
         yield writer

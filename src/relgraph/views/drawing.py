@@ -20,7 +20,7 @@ def keyed_generators(images: Tensor, key: bytes) -> Generators:
     # Rounded, so that x / 255 and x · (1 / 255) count as the same image.
     levels = (images.detach().cpu().numpy() * 65535).round().astype("<u2")
     hashes = (hashlib.blake2b(image.tobytes(), key=key, digest_size=16) for image in levels)
-    return [np.random.default_rng(int.from_bytes(own.digest())) for own in hashes]
+    return [np.random.default_rng(int.from_bytes(hashed.digest())) for hashed in hashes]
 
 
 def draw_views(images: Tensor, views: Sequence[View], generators: Generators) -> Iterator[Tensor]:

@@ -11,7 +11,7 @@ from relgraph.runtime import resampling
 
 def reduce_depth(images: Tensor, bits: int) -> Tensor:
     """Gradients pass as if nothing were rounded."""
-    levels = 2**bits - 1
+    levels = (1 << bits) - 1
     return (images.detach() * levels).round() / levels + (images - images.detach())
 
 

@@ -1,13 +1,14 @@
 """A Hugging Face image processor, or its settings, turned into steps that can be stored."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
-from relgraph.data.decoding.steps import CenterCrop, Resize, Step, ToTensor
+from relgraph.data.decoding.steps import CenterCrop, Picture, Resize, Step, ToTensor, apply_steps
 from relgraph.data.decoding.transforms import Translation, UnstorableStepError, interpolation_name
+from relgraph.settings import Json
 
 # The families whose settings alone say what they do, and what a bare number as `size` means.
 _SQUARE = ("ViT", "DeiT", "Beit", "Siglip")
@@ -23,19 +24,18 @@ def from_processor(processor: Any) -> Translation:
     on_tensors = getattr(processor, "backend", None) == "torchvision" or name.endswith("Fast")
     translation = _translate(processor.to_dict(), name, on_tensors)
     for size in _PROBE_SIZES:
-        image: Any = Image.fromarray(
+        image: Picture = Image.fromarray(
             np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
         )
         theirs = np.asarray(processor(image, return_tensors="pt")["pixel_values"][0])
-        for step in [*translation.steps, ToTensor()]:
-            image = step(image)
-        ours = (image.numpy().T - translation.mean) / translation.std
+        image = apply_steps([*translation.steps, ToTensor()], image)
+        ours = (np.asarray(image).T - translation.mean) / translation.std
         if ours.T.shape != theirs.shape or not np.allclose(ours.T, theirs, atol=1e-4):
             raise UnstorableStepError(f"{name}, which does more than its settings say,")
     return translation
 
 
-def from_settings(settings: Mapping[str, Any]) -> Translation:
+def from_settings(settings: Json) -> Translation:
     """As in `preprocessor_config.json`."""
     name = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
     if name and _family(name) not in _SQUARE + _SHORTER_SIDE:
@@ -47,7 +47,7 @@ def _family(name: str) -> str:
     return name.partition("ImageProcessor")[0].partition("FeatureExtractor")[0]
 
 
-def _translate(settings: Mapping[str, Any], name: str, on_tensors: bool) -> Translation:
+def _translate(settings: Json, name: str, on_tensors: bool) -> Translation:
     for key, value in settings.items():
         if key.startswith("do_") and value and key not in _SWITCHES | {"do_reduce_labels"}:
             raise UnstorableStepError(f"`{key}`")
@@ -65,7 +65,7 @@ def _translate(settings: Mapping[str, Any], name: str, on_tensors: bool) -> Tran
     return translation
 
 
-def _resizing(settings: Mapping[str, Any], name: str, version: Any) -> list[Step]:
+def _resizing(settings: Json, name: str, version: Literal[1, 2]) -> list[Step]:
     size, crop_pct = _size(settings["size"], name), settings.get("crop_pct")
     crops: list[Step] = []
     means_a_square = _family(name) in _SQUARE if name else not settings.get("do_center_crop")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from relgraph.errors import InputError
 
@@ -116,7 +116,7 @@ def open_raster(path: Path) -> Iterator[PlainRaster | DeepRaster]:
                 if image.mode in ("I", "F") or image.mode.startswith("I;"):
                     raise OSError(f"{image.format} files of mode {image.mode} are not supported")
                 yield PlainRaster(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(
             f"cannot read the image {path}: cannot identify it as any of {', '.join(_FORMATS)}"
         ) from None

@@ -1,5 +1,6 @@
 """Every step from a file to a model's input, as data."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,15 @@ from pydantic import BeforeValidator
 
 from relgraph.data.decoding.levels import check_range, full_scale, to_unit_range
 from relgraph.data.decoding.rasters import PlainRaster, Samples, is_turned, open_raster, turned
-from relgraph.data.decoding.steps import Grayscale, Step, Steps, ToTensor, overshoots
+from relgraph.data.decoding.steps import (
+    Grayscale,
+    Picture,
+    Step,
+    Steps,
+    ToTensor,
+    apply_steps,
+    overshoots,
+)
 from relgraph.data.pixels import convert_channels
 from relgraph.errors import InputError
 from relgraph.settings import Positive, Settings
@@ -21,11 +30,11 @@ _REMEDY = (
 )
 
 
-def _as_colour(given: Any) -> Any:
+def _as_colour(given: object) -> object:
     if isinstance(given, str):
         return given if given == "none" else ImageColor.getcolor(given, "RGB")
     given = given.tolist() if hasattr(given, "tolist") else given
-    levels = list(given) if isinstance(given, list | tuple) else [given] * 3
+    levels: list[Any] = list(given) if isinstance(given, list | tuple) else [given] * 3
     if all(isinstance(level, float) and 0 <= level <= 1 for level in levels):
         levels = [round(255 * level) for level in levels]
     if len(levels) != 3 or not all(type(level) is int and 0 <= level <= 255 for level in levels):
@@ -77,14 +86,12 @@ class Recipe(Settings):
                     f"has the EXIF orientation {orientation}, and the guard does not know whether "
                     f"images are turned for the model. {_REMEDY}, or set `upright`"
                 )
-            parts = [turned(part, orientation) for part in parts]
-            for step in steps:
-                parts = [step(part) for part in parts]
-            pixels = np.concatenate([_as_unit_array(part) for part in parts])
+            made = (apply_steps(steps, turned(part, orientation)) for part in parts)
+            pixels = np.concatenate(list(map(_as_unit_array, made)))
         return pixels if overshoots(steps) else pixels.clip(0, 1)
 
     def _mismatch(self, shape: tuple[int, ...]) -> str:
-        found, wanted = ("×".join(map(str, own)) for own in (shape, self.shape))
+        found, wanted = ("×".join(map(str, sides)) for sides in (shape, self.shape))
         if self.steps is not None:
             return f"has the shape {found} after the transform, and the model takes {wanted}"
         return (
@@ -133,7 +140,7 @@ class FileSettings(Settings):
     white: Positive | None = None
     """The pixel value that means white, such as 4095 for 12-bit data."""
 
-    def recipe(self, shape: tuple[int, ...], otherwise: list[Any] | None = None) -> Recipe:
+    def recipe(self, shape: tuple[int, ...], otherwise: Sequence[Step] | None = None) -> Recipe:
         """`otherwise` are the steps of our own, for use without a `transform`."""
         if self.transform is not None:
             usual = {"steps": self.transform, "upright": False, "background": "none"}
@@ -154,7 +161,7 @@ def _refuse_a_vanished_picture(opacity: np.ndarray, planes: np.ndarray) -> None:
         )
 
 
-def _as_unit_array(image: Any) -> np.ndarray:
+def _as_unit_array(image: Picture) -> np.ndarray:
     if isinstance(image, Image.Image):
         return to_unit_range(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), 255)
     return to_unit_range(image.numpy(), 1 if image.is_floating_point() else 255)

@@ -5,7 +5,9 @@ give the same values.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Any, Literal, Self
 
 from PIL import Image, ImageOps
@@ -22,6 +24,8 @@ from relgraph.data.decoding.rasters import MAX_PIXELS
 from relgraph.errors import InputError, unknown
 from relgraph.settings import Count, Index, Settings, as_list, as_square
 
+Picture = Any
+"""A PIL image or a tensor, as torchvision takes them."""
 MAX_STEPS = 32
 MAX_SIDE = 8192
 Side = Annotated[Count, Field(le=MAX_SIDE)]
@@ -32,7 +36,7 @@ Interpolation = Literal[
 Fill = Annotated[list[float], BeforeValidator(as_list), Field(min_length=1, max_length=4)]
 
 
-def _one_message(given: Any, validate: Any) -> Any:
+def _one_message(given: object, validate: Callable[[object], object]) -> object:
     try:
         return validate(given)
     except ValidationError:
@@ -43,7 +47,7 @@ def _one_message(given: Any, validate: Any) -> Any:
 
 class Step(Settings, ABC):
     @abstractmethod
-    def __call__(self, image: Any) -> Any: ...
+    def __call__(self, image: Picture) -> Picture: ...
 
     @property
     def fixed_size(self) -> tuple[int, int] | None:
@@ -58,7 +62,7 @@ class Fit(Step):
     size: Box
     crop: bool = True
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Picture) -> Picture:
         if image.size == (size := self.size[::-1]):
             return image
         if self.crop:
@@ -89,7 +93,7 @@ class Resize(Step):
             raise ValueError("`max_size` needs a single `size`: the shorter side")
         return self
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Picture) -> Picture:
         size = self._size_for(*_size_of(image))
         if not 0 < size[0] * size[1] <= MAX_PIXELS:
             raise InputError(f"would be resized to {size[0]}×{size[1]} pixels")
@@ -124,13 +128,13 @@ class CenterCrop(Step):
     rounding: Literal["even", "down"] = "even"
     """Of an offset of half a pixel: torchvision's way, or Hugging Face's."""
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Picture) -> Picture:
         spare = [have - want for have, want in zip(_size_of(image), self.size, strict=True)]
         if min(spare) < 0:
-            rows, columns = (max(0, -own) for own in spare)
+            rows, columns = (max(0, -extra) for extra in spare)
             padding = [columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2]
             image = Pad(padding=padding, fill=self.fill)(image)
-        halves = (max(0, own) / 2 for own in spare)
+        halves = (max(0, extra) / 2 for extra in spare)
         top, left = map(round if self.rounding == "even" else int, halves)
         return _functional(1).crop(image, top, left, *self.size)
 
@@ -152,7 +156,7 @@ class Pad(Step):
             raise ValueError("`padding` has one, two or four numbers")
         return self
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Picture) -> Picture:
         is_pil = isinstance(image, Image.Image)
         is_gray = (len(image.getbands()) if is_pil else len(image)) == 1
         fill = self.fill[0] if is_gray or len(self.fill) == 1 else tuple(self.fill)
@@ -164,7 +168,7 @@ class Grayscale(Step):
     channels: Literal[1, 3] = 1
     version: Literal[1, 2] = 1
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Picture) -> Picture:
         return _functional(self.version).rgb_to_grayscale(image, self.channels)
 
 
@@ -174,14 +178,14 @@ class ToTensor(Step):
     kind: Literal["to-tensor"] = "to-tensor"
     dtype: Literal["float32", "uint8"] = "float32"
 
-    def __call__(self, image: Any) -> Any:
+    def __call__(self, image: Picture) -> Picture:
         is_pil = isinstance(image, Image.Image)
         tensor = _functional(1).pil_to_tensor(image) if is_pil else image
         is_scaled = not is_pil and tensor.is_floating_point()
         return tensor if is_scaled or self.dtype == "uint8" else tensor / 255
 
 
-def _with_a_known_kind(given: Any) -> Any:
+def _with_a_known_kind(given: object) -> object:
     given = {"kind": given} if isinstance(given, str) else given
     kinds = [step.model_fields["kind"].default for step in Step.__subclasses__()]
     if isinstance(given, dict) and given.get("kind") not in kinds:
@@ -200,7 +204,7 @@ AnyStep = Annotated[
 ]
 
 
-def _fits_before_tensors(steps: list[Any]) -> list[Any]:
+def _fits_before_tensors(steps: list[Step]) -> list[Step]:
     kinds = [type(step) for step in steps]
     if ToTensor in kinds and Fit in kinds[kinds.index(ToTensor) :]:
         raise ValueError("`fit` works on images, so it comes before `to-tensor`")
@@ -215,12 +219,18 @@ Steps = Annotated[
 ]
 
 
-def final_size(steps: list[Any]) -> tuple[int, int] | None:
+def apply_steps(steps: Iterable[Step], image: Picture) -> Picture:
+    for step in steps:
+        image = step(image)
+    return image
+
+
+def final_size(steps: Sequence[Step]) -> tuple[int, int] | None:
     sizing = [step for step in steps if not isinstance(step, Grayscale | ToTensor)]
     return sizing[-1].fixed_size if sizing else None
 
 
-def overshoots(steps: list[Any]) -> bool:
+def overshoots(steps: Sequence[Step]) -> bool:
     """Whether values can leave [0, 1]: nothing clips floats after a bicubic resize."""
     is_float = False
     for step in steps:
@@ -230,10 +240,10 @@ def overshoots(steps: list[Any]) -> bool:
     return False
 
 
-def _size_of(image: Any) -> tuple[int, int]:
+def _size_of(image: Picture) -> tuple[int, int]:
     return (image.height, image.width) if isinstance(image, Image.Image) else image.shape[-2:]
 
 
-def _functional(version: int) -> Any:
+def _functional(version: int) -> ModuleType:
     """Imported late, since that takes seconds and most recipes do without."""
     return import_module("torchvision.transforms" + (".v2" if version == 2 else "") + ".functional")

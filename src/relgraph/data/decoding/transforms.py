@@ -1,16 +1,17 @@
 """A user's torchvision or timm pipeline, turned into steps that can be stored."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 from pydantic import ValidationError
 
 from relgraph.data.decoding.steps import CenterCrop, Grayscale, Pad, Resize, Step, ToTensor
 from relgraph.errors import InputError
+from relgraph.settings import Json
 
 _TIMM_KEYS = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
 _TO_FLOATS = {"ToTensor", "MaybeToTensor"}
@@ -33,10 +34,10 @@ class Translation:
     """The user's tensor is what `steps` give in [0, 1], minus `mean` and divided by `std`."""
 
     steps: list[Step] = field(default_factory=list)
-    mean: Any = 0.0
-    std: Any = 1.0
+    mean: float | np.ndarray = 0.0
+    std: float | np.ndarray = 1.0
 
-    def normalise(self, mean: Any, std: Any) -> None:
+    def normalise(self, mean: ArrayLike, std: ArrayLike) -> None:
         self.mean = self.mean + self.std * np.asarray(mean, float).ravel()
         self.std = self.std * np.asarray(std, float).ravel()
 
@@ -45,18 +46,16 @@ class Translation:
         return not (np.allclose(self.mean, 0) and np.allclose(self.std, 1))
 
 
-def from_timm(settings: Mapping[str, Any]) -> Translation:
+def from_timm(settings: Json) -> Translation:
     """From a model's `pretrained_cfg`, or what `resolve_data_config` makes of it."""
     from timm.data import create_transform
 
-    given: dict[str, Any] = {
-        key: settings[key] for key in _TIMM_KEYS if settings.get(key) is not None
-    }
+    given: Json = {key: settings[key] for key in _TIMM_KEYS if settings.get(key) is not None}
     given["input_size"] = tuple(given["input_size"])
     return from_torchvision(create_transform(**given))
 
 
-def from_torchvision(transform: Any) -> Translation:
+def from_torchvision(transform: object) -> Translation:
     translation, parts = Translation(), _flattened(transform)
     names = set(map(_name, parts))
     # Without a step that takes a PIL image to a tensor, it is made for `decode_image`'s bytes.
@@ -69,7 +68,7 @@ def from_torchvision(transform: Any) -> Translation:
     return translation
 
 
-def _flattened(transform: Any) -> list[Any]:
+def _flattened(transform: Any) -> list[object]:
     name = _name(transform)
     if name == "ImageClassification":  # what a torchvision model's `weights.transforms()` gives
         from torchvision import transforms as v1
@@ -83,13 +82,12 @@ def _flattened(transform: Any) -> list[Any]:
             v1.Normalize(transform.mean, transform.std),
         ]
     if name in ("Compose", "Sequential") or isinstance(transform, list | tuple):
-        return [
-            own for part in getattr(transform, "transforms", transform) for own in _flattened(part)
-        ]
+        parts = getattr(transform, "transforms", transform)
+        return [step for part in parts for step in _flattened(part)]
     return [transform]
 
 
-def _name(part: Any) -> str:
+def _name(part: object) -> str:
     """Empty for a user's own class, which may do anything under any name."""
     is_known = type(part).__module__.partition(".")[0] in ("torch", "torchvision", "timm")
     return type(part).__name__ if is_known else ""
@@ -132,15 +130,15 @@ def _can_precede_normalising(step: Step, earlier: list[Step]) -> bool:
     return isinstance(step, Resize)
 
 
-def _image_dtype(dtype: Any) -> str:
+def _image_dtype(dtype: object) -> str:
     if isinstance(dtype, dict):
-        by_name = {getattr(kind, "__name__", kind): own for kind, own in dtype.items()}
+        by_name = {getattr(kind, "__name__", kind): value for kind, value in dtype.items()}
         dtype = by_name.get("Image", by_name.get("Tensor", by_name.get("others")))
     return str(dtype)
 
 
 def _geometric_step(name: str, part: Any) -> Step | None:
-    version: Any = 2 if ".v2." in type(part).__module__ else 1
+    version: Literal[1, 2] = 2 if ".v2." in type(part).__module__ else 1
     if name == "Resize" and part.size is not None:
         size = np.ravel(part.size).tolist()
         return Resize(
@@ -151,21 +149,16 @@ def _geometric_step(name: str, part: Any) -> Step | None:
             version=version,
         )
     if name == "ResizeKeepRatio" and part.longest in (0, 1):
-        if (
-            part.random_scale_prob
-            or part.random_aspect_prob
-            or isinstance(part.interpolation, tuple)
-        ):
+        is_random = part.random_scale_prob or part.random_aspect_prob
+        if is_random or isinstance(part.interpolation, tuple):
             return None
         return Resize(
             size=part.size,
             keep_ratio="contain" if part.longest else "cover",
             interpolation=interpolation_name(part.interpolation),
         )
-    if (
-        name in ("CenterCrop", "CenterCropOrPad")
-        and getattr(part, "padding_mode", "constant") == "constant"
-    ):
+    pads_plainly = getattr(part, "padding_mode", "constant") == "constant"
+    if name in ("CenterCrop", "CenterCropOrPad") and pads_plainly:
         return CenterCrop(size=tuple(part.size), fill=getattr(part, "fill", 0))
     if name == "Pad" and not isinstance(part.fill, dict) and np.min(part.padding) >= 0:
         return Pad(padding=part.padding, fill=part.fill, mode=part.padding_mode)
@@ -176,8 +169,6 @@ def _geometric_step(name: str, part: Any) -> Step | None:
 
 def interpolation_name(mode: Any) -> Any:
     """From torchvision's modes, or Pillow's filters and their numbers."""
-    return (
-        Image.Resampling(mode).name.lower()
-        if isinstance(mode, int)
-        else getattr(mode, "value", mode)
-    )
+    if isinstance(mode, int):
+        return Image.Resampling(mode).name.lower()
+    return getattr(mode, "value", mode)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from relgraph.data.duplicates import image_digests
 from relgraph.data.pixels import blocks, convert_channels, to_nchw
 from relgraph.data.settings import DatasetSettings
 from relgraph.data.sources.base import Census, Listing, Pixels, Source
-from relgraph.data.sources.npz import NpzFile
+from relgraph.data.sources.npz import DiskArray, NpzFile
 from relgraph.errors import InputError
 
 MAX_CLASSES = 100_000
@@ -22,7 +21,9 @@ MAX_CLASSES = 100_000
 class ArrayPixels:
     """The images of one or more arrays in a row, checked and converted as they are read."""
 
-    def __init__(self, arrays: Sequence[Any], settings: DatasetSettings, where: str) -> None:
+    def __init__(
+        self, arrays: Sequence[np.ndarray | DiskArray], settings: DatasetSettings, where: str
+    ) -> None:
         self._arrays, self._settings, self._where = arrays, settings, where
         self._starts = np.cumsum([0, *map(len, arrays)])
         samples = [self._arrange(array[np.arange(1)]) for array in arrays]
@@ -38,8 +39,8 @@ class ArrayPixels:
         images = np.empty((len(rows), *self.shape), self._dtype)
         owners = np.searchsorted(self._starts, rows, side="right") - 1
         for owner in np.unique(owners):
-            own = rows[owners == owner] - self._starts[owner]
-            images[owners == owner] = self._arrange(self._arrays[owner][own])
+            within = rows[owners == owner] - self._starts[owner]
+            images[owners == owner] = self._arrange(self._arrays[owner][within])
         return images
 
     def digests(self, rows: np.ndarray) -> list[bytes]:

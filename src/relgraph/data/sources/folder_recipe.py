@@ -1,15 +1,15 @@
 """Choosing one recipe for all the files of a folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from relgraph.data.decoding.levels import white_level
 from relgraph.data.decoding.rasters import DeepRaster, open_raster, turned_size
 from relgraph.data.decoding.recipe import Recipe
-from relgraph.data.decoding.steps import Fit, Grayscale, ToTensor
+from relgraph.data.decoding.steps import Fit, Grayscale, Step, ToTensor
 from relgraph.data.decoding.transforms import from_timm
 from relgraph.data.settings import DatasetSettings
 from relgraph.plugins import create_timm_model
@@ -24,7 +24,7 @@ class TimmModel:
 
     name: str
     channels: int
-    resize: list[int] | None
+    resize: Sequence[int] | None
     trains: bool
 
 
@@ -42,15 +42,15 @@ def choose_recipe(
 ) -> tuple[Recipe, float, np.dtype]:
     """With the white level and the type in which its results are stored without loss."""
     traits = [_traits(path, settings.upright is not False) for path in files]
-    sizes, has_floats = [own.size for own in traits], any(own.is_float for own in traits)
-    white = settings.white or max((own.white for own in traits if own.white), default=None)
+    sizes, has_floats = [file.size for file in traits], any(file.is_float for file in traits)
+    white = settings.white or max((file.white for file in traits if file.white), default=None)
     steps = settings.transform if timm is None else _timm_steps(timm, sizes)
     settings = settings.model_copy(update={"white": None if has_floats and white == 1 else white})
     if timm is not None and not timm.trains:  # it has only ever seen files as timm opens them
         settings = settings.model_copy(
             update={"transform": steps, "channels": settings.channels or timm.channels}
         )
-    channels = settings.channels or (1 if all(own.is_gray for own in traits) else 3)
+    channels = settings.channels or (1 if all(file.is_gray for file in traits) else 3)
     if steps is None:
         size = settings.size or common_size(sizes)
         recipe = settings.recipe((channels, *size), [Fit(size=size, crop=settings.crop)])
@@ -85,7 +85,7 @@ def _traits(path: Path, upright: bool) -> _Traits:
         return _Traits(size, raster.is_gray, white, is_float)
 
 
-def _timm_steps(timm: TimmModel, sizes: list[tuple[int, int]]) -> list[Any] | None:
+def _timm_steps(timm: TimmModel, sizes: list[tuple[int, int]]) -> Sequence[Step] | None:
     published = create_timm_model(timm.name).pretrained_cfg
     size = tuple(timm.resize or published["input_size"][1:])
     # A model that is trained here enlarges small images itself, which keeps attacks at their size.

@@ -37,7 +37,7 @@ class FolderPixels:
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         pixels = np.stack([self.recipe.read(self.files[row]) for row in rows]) * self.white
-        return (pixels if self.dtype.kind == "f" else pixels.round()).astype(self.dtype)
+        return np.asarray((pixels if self.dtype.kind == "f" else pixels.round()).astype(self.dtype))
 
     def digests(self, rows: np.ndarray) -> list[bytes]:
         return [hashlib.sha256(self.files[row].read_bytes()).digest() for row in rows]
@@ -73,10 +73,8 @@ class FolderSource(Source):
     def open(self) -> Iterator[tuple[Listing, Pixels]]:
         names = [portable(path.relative_to(self.root).as_posix()) for path in self.files]
         listing = Listing(self._labels, self._classes, self._n_train, self._groups(names), names)
-        yield (
-            listing,
-            FolderPixels(self.files, *choose_recipe(self.files, self._settings, self._timm)),
-        )
+        recipe = choose_recipe(self.files, self._settings, self._timm)
+        yield listing, FolderPixels(self.files, *recipe)
 
     def _groups(self, names: list[str]) -> np.ndarray | None:
         if (pattern := self._settings.group) is None:

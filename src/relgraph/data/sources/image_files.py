@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from relgraph.errors import InputError
 from relgraph.settings import portable
@@ -57,7 +57,7 @@ def is_image(path: Path) -> bool:
             if head.startswith(_SIGNATURES[0]) or head[4:].startswith(_SIGNATURES[1]):
                 return True
             return Image.open(file).format not in _NO_IMAGES_TO_PILLOW
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return False
     except Exception:  # it starts like an image, or cannot be looked at
         return True

@@ -25,7 +25,7 @@ class DiskArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.load(self.path, mmap_mode="r").shape
+        return tuple(np.load(self.path, mmap_mode="r").shape)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -9,7 +9,7 @@ from relgraph.detectors.statistics.arrays import Array, smallest
 class Margin(MarginSettings, SmoothDetector):
     """Minus the gap between the two top logits."""
 
-    def measure(self, inputs: Batch[Array], prepared: State) -> Array:
+    def measure(self, inputs: Batch[Array], prepared: State) -> object:
         top = smallest(-inputs.logits, 2)
         return top[:, :1] - top[:, 1:]
 

@@ -2,8 +2,7 @@
 
 from relgraph.detectors.base import SmoothDetector, State
 from relgraph.detectors.built_in import LidSettings
-from relgraph.detectors.evidence.inputs import Batch
-from relgraph.detectors.examples import Reference
+from relgraph.detectors.evidence.inputs import Batch, Reference
 from relgraph.detectors.statistics.arrays import Array, library_of, smallest, squared_distances
 from relgraph.errors import UndefinedDetectorError
 

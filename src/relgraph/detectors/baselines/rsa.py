@@ -7,8 +7,7 @@ import numpy as np
 
 from relgraph.detectors.base import Detector, State
 from relgraph.detectors.built_in import RsaSettings
-from relgraph.detectors.evidence.inputs import Batch, Inputs
-from relgraph.detectors.examples import Reference
+from relgraph.detectors.evidence.inputs import Batch, Inputs, Reference
 from relgraph.detectors.statistics.arrays import Array, like, squared_distances
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ class Rsa(RsaSettings, Detector):
         votes = np.zeros((len(inputs), prepared["0/means"].shape[1]))
         for squares in _distances_by_subspace(inputs, prepared):
             votes[np.arange(len(votes)), squares.argmin(1)] += 1
-        return 1 - votes.max(1, keepdims=True) / votes.sum(1, keepdims=True)
+        return np.asarray(1 - votes.max(1, keepdims=True) / votes.sum(1, keepdims=True))
 
     def surrogate(self, inputs: "Batch[Tensor]", prepared: State, fitted: State) -> "Tensor":
         """Soft votes against the predicted class, which is the one that an attacker needs."""

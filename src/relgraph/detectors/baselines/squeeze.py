@@ -9,8 +9,7 @@ from torch import Tensor
 from relgraph.attacks.threat import MISCLASSIFICATION
 from relgraph.detectors.base import Detector, State
 from relgraph.detectors.built_in import SqueezeSettings
-from relgraph.detectors.evidence.inputs import Batch, Inputs
-from relgraph.detectors.examples import Examples, Measured
+from relgraph.detectors.evidence.inputs import Batch, Examples, Inputs, Measured
 from relgraph.detectors.statistics.ranking import auroc
 from relgraph.runtime import batch_size, device_of, predict_logits
 from relgraph.views.filters import median_filter, reduce_depth

@@ -110,7 +110,7 @@ class _Tensors:
 
     @property
     def degrees(self) -> Sequence[Tensor]:
-        return self._tensor(self._graphs.degree).split(self._graphs.layout.measured_sizes, 1)
+        return torch.split(self._tensor(self._graphs.degree), self._graphs.layout.measured_sizes, 1)
 
     def overlap(self, other: Self) -> Tensor:
         return torch.from_numpy(edge_overlap(self._graphs, other._graphs))

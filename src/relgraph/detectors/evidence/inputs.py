@@ -1,17 +1,18 @@
-"""What a detector measures: arrays for its score, or tensors for an attacker's gradient."""
+"""What a detector sees: inputs to measure, and then their measurements."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from relgraph.detectors.evidence.sets import Evidence
 from relgraph.errors import InputError, UndefinedDetectorError, unknown
 from relgraph.graphs.collection import Graphs, layer_activations
-from relgraph.storage.tables import Derived
+from relgraph.storage.tables import Derived, Table
 from relgraph.views.settings import OF_GRAPHS, STATISTICS
 
 if TYPE_CHECKING:
@@ -115,3 +116,45 @@ class _Unlabelled(Derived):
     @property
     def columns(self) -> Collection[str]:
         return set(self._table.columns) - {"label", "source_id", "part"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Clean images that are used for nothing else: the training split, where there is one."""
+
+    activations: list[np.ndarray]
+    labels: np.ndarray
+
+    @classmethod
+    def read(cls, table: Table) -> Reference:
+        return cls(layer_activations(table), table.read("label"))
+
+    def class_means(self, layer: int) -> tuple[np.ndarray, np.ndarray]:
+        """The mean activation of each class that is present, and each image's row among those."""
+        _, row, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
+        by_class = self.activations[layer][np.argsort(row, kind="stable")]
+        sums = np.add.reduceat(by_class, np.cumsum(counts) - counts, dtype=np.float64)
+        return sums / counts[:, None], row
+
+
+@dataclass(frozen=True)
+class Measured:
+    features: Any
+    """What `measure` returned: an array, a scipy sparse array, or a dict of arrays."""
+    predictions: np.ndarray
+
+
+@dataclass(frozen=True)
+class Examples(Measured):
+    """Measured inputs of the fit part: its clean images, then successfully attacked copies."""
+
+    labels: np.ndarray
+    adversarial: np.ndarray
+    attacks: np.ndarray
+    """A number from 1 for each attack, and 0 for the other inputs."""
+    source_ids: np.ndarray
+    n_classes: int
+
+    def folds(self, count: int) -> np.ndarray:
+        """A fold for each row, which keeps an image together with its copies."""
+        return np.unique(self.source_ids, return_inverse=True)[1] % count

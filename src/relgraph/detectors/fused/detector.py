@@ -6,12 +6,11 @@ import numpy as np
 from torch import Tensor, as_tensor
 
 from relgraph.detectors.base import Detector, State
+from relgraph.detectors.baselines.mahalanobis import fit_gaussians
 from relgraph.detectors.built_in import FusedSettings, FusedWithoutGraphsSettings
-from relgraph.detectors.evidence.inputs import Batch
-from relgraph.detectors.examples import Examples, Measured, Reference
+from relgraph.detectors.evidence.inputs import Batch, Examples, Measured, Reference
 from relgraph.detectors.fused.features import CHANGES, SUMMARY, AnyBatch, fused_blocks
 from relgraph.detectors.fused.stacking import FOLDS, Blocks, fit_stack, stack_score
-from relgraph.detectors.statistics.gaussians import fit_gaussians
 
 
 class FusedWithoutGraphs(FusedWithoutGraphsSettings, Detector):

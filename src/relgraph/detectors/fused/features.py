@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, as_tensor
 
 from relgraph.detectors.base import State
+from relgraph.detectors.baselines.mahalanobis import class_distances
 from relgraph.detectors.evidence.inputs import Batch
-from relgraph.detectors.statistics.gaussians import class_distances
 from relgraph.graphs.tracing.activations import thinned
 
 SUMMARY = "summary"

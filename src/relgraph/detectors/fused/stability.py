@@ -9,8 +9,7 @@ from torch import Tensor
 
 from relgraph.detectors.base import Detector, State
 from relgraph.detectors.built_in import StabilitySettings
-from relgraph.detectors.evidence.inputs import Batch
-from relgraph.detectors.examples import Examples, Measured
+from relgraph.detectors.evidence.inputs import Batch, Examples, Measured
 from relgraph.detectors.fused.features import AnyBatch, graph_unsteadiness, margins
 from relgraph.detectors.statistics.arrays import Array, library_of, like
 from relgraph.detectors.statistics.profiles import class_profile
@@ -50,7 +49,8 @@ class Stability(StabilitySettings, Detector):
 
 def _rewiring(features: Array, predictions: np.ndarray, fitted: State) -> Array:
     mean, spread = like(features, fitted["mean"][predictions]), like(features, fitted["spread"])
-    return cast(Array, ((features[:, 2:] - mean) / spread).mean(1))
+    rewiring: Array = ((features[:, 2:] - mean) / spread).mean(1)
+    return rewiring
 
 
 def _signs(features: Array, predictions: np.ndarray, fitted: State) -> list[Array]:

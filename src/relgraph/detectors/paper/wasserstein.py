@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import uint64
 
-from relgraph.graphs.selection.cpu.compiling import kernel
+from relgraph.graphs.selection.cpu.running import kernel
 
 
 def tabulate(sets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
@@ -64,7 +64,7 @@ def _sum(
         for node in range(len(degrees) if stop > start else 0):
             if not nodes[label, node]:
                 continue
-            cell, own = set_of_class[label] * len(degrees) + node, degrees[node]
+            cell, z = set_of_class[label] * len(degrees) + node, degrees[node]
             first, last = uint64(offsets[cell]), uint64(offsets[cell + 1] - 1)
             span = last - first
             for row in rows:
@@ -72,12 +72,12 @@ def _sum(
             while span > 1:
                 half = span >> uint64(1)
                 for row in rows:
-                    below[row] += half * uint64(knots[below[row] + half] <= own[row])
+                    below[row] += half * uint64(knots[below[row] + half] <= z[row])
                 span -= half
             for row in rows:
-                at, inside = below[row], min(max(own[row], knots[first]), knots[last])
+                at, inside = below[row], min(max(z[row], knots[first]), knots[last])
                 above = min(at + uint64(1), last)
                 share = (inside - knots[at]) / max(knots[above] - knots[at], 1)
                 rise = share * (distances[above] - distances[at])
-                totals[row] += distances[at] + rise + abs(own[row] - inside)
+                totals[row] += distances[at] + rise + abs(z[row] - inside)
     return totals

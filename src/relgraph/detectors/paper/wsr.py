@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from relgraph.detectors.base import State
-from relgraph.detectors.evidence.inputs import Batch
-from relgraph.detectors.examples import Examples, Measured
+from relgraph.detectors.evidence.inputs import Batch, Examples, Measured
 from relgraph.detectors.paper.regressions import DegreeRegression
 from relgraph.detectors.paper.wasserstein import summed_distances, tabulate
 from relgraph.errors import UndefinedDetectorError
@@ -52,7 +51,7 @@ class Wsr2(DegreeRegression):
 
     def score(self, measured: Measured, fitted: State) -> np.ndarray:
         benign, adversarial = _sums(measured, fitted)
-        return benign / adversarial
+        return np.asarray(benign / adversarial)
 
     def surrogate(self, inputs: "Batch[Tensor]", prepared: State, fitted: State) -> "Tensor":
         """Each W1 as the hyperbola with the same asymptotes and the same lowest value."""
@@ -77,7 +76,7 @@ class Wsr2(DegreeRegression):
 
     def _choose_nodes(self, lowered: np.ndarray, complete: np.ndarray) -> np.ndarray:
         if not self.shares_nodes:
-            return lowered | ~lowered.any(1, keepdims=True)
+            return np.asarray(lowered | ~lowered.any(1, keepdims=True))
         if not (shared := lowered[complete].all(0)).any():
             raise UndefinedDetectorError("S is empty: no node's degree is lowered in every class")
         return np.broadcast_to(shared, lowered.shape)
@@ -90,10 +89,10 @@ class Wsr1(Wsr2):
 
 
 def _benign(examples: Examples) -> np.ndarray:
-    return ~examples.adversarial & (examples.predictions == examples.labels)
+    return np.asarray(~examples.adversarial & (examples.predictions == examples.labels))
 
 
 def _sums(measured: Measured, fitted: State) -> np.ndarray:
     references = [under_prefix(kind, fitted) for kind in _KINDS]
     sums = summed_distances(references, measured.features, measured.predictions, fitted["nodes"])
-    return sums + _EPSILON
+    return np.asarray(sums + _EPSILON)

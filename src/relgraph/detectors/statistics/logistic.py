@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from relgraph.detectors.examples import Examples
+from relgraph.detectors.evidence.inputs import Examples
 from relgraph.detectors.statistics.ranking import auroc
 
 if TYPE_CHECKING:

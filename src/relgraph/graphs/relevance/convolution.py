@@ -1,6 +1,7 @@
 """LRP-αβ through a convolution, and the edges between its channels."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -41,7 +42,7 @@ class Convolution(Weighted):
 
     @cached_property
     def _groups(self) -> int:
-        return self.operation.argument(6, "groups", 1)
+        return int(self.operation.argument(6, "groups", 1))
 
     @cached_property
     def _geometry(self) -> tuple[list[int], list[int], list[int], list[int]]:
@@ -71,10 +72,11 @@ class Convolution(Weighted):
 
     def transpose(self, term: Term) -> Tensor:
         wanted = [True, False, False]  # the gradient for the input alone
-        return torch.ops.aten.convolution_backward(
+        gradients: Sequence[Tensor] = torch.ops.aten.convolution_backward(
             term.scales, term.inputs, term.weight, None, *self._geometry[:3],
             False, [0, 0], self._groups, wanted,
-        )[0]  # fmt: skip
+        )  # fmt: skip
+        return gradients[0]
 
     def edges(self, terms: list[Term], relevance: Tensor, split: SplitWeight) -> Edges:
         if self.is_factored:
@@ -111,7 +113,7 @@ class Convolution(Weighted):
             gradient = (scales @ patches[id(term.inputs)]).flatten(1, 2)
             total = gradient.mul_(weight) if total is None else total.addcmul_(gradient, weight)
         assert total is not None
-        return total.unflatten(2, (-1, self.weight.shape[1])).sum(2)
+        return torch.unflatten(total, 2, (-1, self.weight.shape[1])).sum(2)
 
     def _live(self, weight: Tensor) -> Tensor:
         """(outputs, live rows, live columns, channels)."""
@@ -136,9 +138,9 @@ class Convolution(Weighted):
             windows = windows.unfold(1 + axis, reach, stride[axis])[..., :: dilation[axis]][
                 ..., taps
             ]
-        grouped = windows.unflatten(3, (self._groups, -1)).permute(0, 3, 1, 2, 5, 6, 4)
+        grouped: Tensor = windows.unflatten(3, (self._groups, -1)).permute(0, 3, 1, 2, 5, 6, 4)
         return grouped.reshape(len(inputs), self._groups, math.prod(grouped.shape[2:4]), -1)
 
 
 def _pair(value: ArrayLike) -> list[int]:
-    return np.broadcast_to(value, 2).tolist()
+    return list(map(int, np.broadcast_to(value, 2)))

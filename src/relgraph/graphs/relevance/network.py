@@ -13,7 +13,7 @@ from relgraph.graphs.relevance.table import rule_for
 from relgraph.graphs.relevance.weighted import Dense, Layer, Weighted, over_positions
 from relgraph.graphs.settings import Depth
 from relgraph.graphs.tracing.tape import Tape, Value
-from relgraph.storage.columns import is_range
+from relgraph.storage.tables import is_range
 
 
 class Network:

@@ -22,10 +22,8 @@ class WeightCache:
 
     def split(self, position: int, weight: Tensor) -> SplitWeight:
         known = self._splits.get(position)
-        is_alike = known and (known.whole.device, known.whole.dtype) == (
-            weight.device,
-            weight.dtype,
-        )
+        kind = weight.device, weight.dtype
+        is_alike = known and (known.whole.device, known.whole.dtype) == kind
         if known is None or not is_alike or not torch.equal(known.whole, weight):
             known = self._splits[position] = SplitWeight(weight)
         return known

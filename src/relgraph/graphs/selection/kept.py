@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from relgraph.storage.columns import Column, Ragged
+from relgraph.storage.tables import Column, Ragged
 
 Adjacency = tuple[np.ndarray, Ragged]
 """Some graphs' out-degrees, and their targets."""
@@ -39,8 +39,8 @@ class KeptEdges(NamedTuple):
         flat = self.targets.reshape(-1), self.values.reshape(-1)
         for image in np.flatnonzero(offsets[:-1] != capacity * np.arange(len(self.counts))):
             for array in flat:
-                own = array[image * capacity : image * capacity + self.counts[image]]
-                array[offsets[image] : offsets[image + 1]] = own
+                edges = array[image * capacity : image * capacity + self.counts[image]]
+                array[offsets[image] : offsets[image + 1]] = edges
         return {
             "out_degree": self.out_degree[:, :n_measured],
             "degree": self.degree[:, :n_measured],

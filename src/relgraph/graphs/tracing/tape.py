@@ -152,7 +152,7 @@ class _Recorder(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self._saves, self._observer, self._watchers = saves, observer, watchers
-        self._places = {id(module): name for name, module in model.named_modules()}
+        self._places: dict[int, str] = {id(module): name for name, module in model.named_modules()}
         # Weak, so that the model's temporaries are freed as usual.
         self._values: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
         self._count = 0
@@ -172,7 +172,7 @@ class _Recorder(TorchFunctionMode):
         return value
 
     def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+        self, func: Callable[..., Tensor], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         traced = {
@@ -217,11 +217,8 @@ class _Recorder(TorchFunctionMode):
         if call is not None:
             value.raw = call.name not in vocabulary.MIXING and all(v.raw for v in call.inputs)
             roots = {source.root or source for source in call.inputs}
-            if (
-                call.name in vocabulary.ELEMENTWISE
-                and len(roots) == 1
-                and not _hides_a_branch(call, tensor)
-            ):
+            is_elementwise = call.name in vocabulary.ELEMENTWISE and len(roots) == 1
+            if is_elementwise and not _hides_a_branch(call, tensor):
                 root = roots.pop()
                 value.root = root if root.shape == value.shape else None
         self._values[id(tensor)] = weakref.ref(tensor), value

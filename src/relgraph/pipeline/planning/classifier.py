@@ -1,15 +1,17 @@
 """The artifacts that every experiment starts from: its dataset and its model."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from relgraph.config import Config, Experiment
 from relgraph.data.settings import DatasetSettings
 from relgraph.data.sources.choice import find_source
+from relgraph.data.sources.folder_recipe import TimmModel
 from relgraph.data.sources.folders import FolderSource
 from relgraph.evaluation.description import Files
-from relgraph.pipeline.planning.estimates import Estimates
 from relgraph.pipeline.planning.jobs import Artifact, Jobs
+from relgraph.pipeline.planning.resources import Estimates
 from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareDataset, PrepareModel
 from relgraph.settings import Json
 
@@ -26,8 +28,8 @@ class ClassifierPlan:
     def _add(self, stage: str, label: str, *job: Any, **details: Any) -> Artifact:
         return self._jobs.add(stage, f"{self.key}: {label}", *job, seed=self.seed, **details)
 
-    def _pick(self, *names: str) -> Files:
-        return {name: self.files[name] for name in names}
+    def files_of(self, *kinds: str) -> Files:
+        return {name: paths for name, paths in self.files.items() if name.split("/")[0] in kinds}
 
     def _plan_dataset(self) -> None:
         settings, fingerprints = self.experiment.dataset, self._jobs.fingerprints
@@ -53,16 +55,12 @@ class ClassifierPlan:
         )
         self._file_settings = settings.model_dump(mode="json", include=of_files)
         timm = self._timm_model(settings) if isinstance(source, FolderSource) else None
+        described = settings.model_dump(mode="json", exclude={"path", *of_files})
         dataset = self._add(
             "datasets" if settings.path else "downloads",
             "preparing the images",
             "dataset:prepare_dataset",
-            PrepareDataset(
-                settings.model_dump(mode="json", exclude={"path", *of_files}),
-                splits_off_training,
-                content,
-                timm,
-            ),
+            PrepareDataset(described, splits_off_training, content, timm),
             resources=self._estimates.dataset(uses_torch=bool(timm or settings.transform)),
             locations={"path": settings.path, "downloads": downloads},
         )
@@ -71,23 +69,14 @@ class ClassifierPlan:
     def _timm_model(self, settings: DatasetSettings) -> Json | None:
         """The model whose published recipe prepares a folder, unless the config has its own."""
         model = self.experiment.model
-        if (
-            model.timm is None
-            or settings.transform is not None
-            or settings.size
-            or not settings.crop
-        ):
+        has_a_recipe = settings.transform is not None or settings.size or not settings.crop
+        if model.timm is None or has_a_recipe:
             return None
         channels = model.args.get("in_chans", 3)
-        return {
-            "name": model.timm,
-            "channels": channels,
-            "resize": model.resize,
-            "trains": model.trains,
-        }
+        return asdict(TimmModel(model.timm, cast(int, channels), model.resize, model.trains))
 
     def _plan_model(self) -> None:
-        settings, inputs = self.experiment.model, self._pick("dataset")
+        settings, inputs = self.experiment.model, self.files_of("dataset")
         if settings.downloads_weights:
             published = self._jobs.add(
                 "published",
@@ -98,14 +87,12 @@ class ClassifierPlan:
                 resources=self._estimates.passes(0),
             )
             inputs["published"] = [published.file("weights.safetensors")]
+        checksum = self._jobs.fingerprints.of_file(settings.weights) if settings.weights else None
         model = self._add(
             "models",
             "training the model" if settings.trains else "checking the model",
             "model:prepare_model",
-            PrepareModel(
-                settings.model_dump(mode="json", exclude={"weights"}),
-                self._jobs.fingerprints.of_file(settings.weights) if settings.weights else None,
-            ),
+            PrepareModel(settings.model_dump(mode="json", exclude={"weights"}), checksum),
             loads=settings.factory,
             factory_arguments=settings.args,
             inputs=inputs,

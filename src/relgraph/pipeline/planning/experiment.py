@@ -14,7 +14,8 @@ from relgraph.data.split import CALIBRATION_SHARE, FIT_SHARE, Part
 from relgraph.detectors.evidence.sets import CLEAN, Role
 from relgraph.evaluation.description import Files, RunDescription
 from relgraph.pipeline.planning.classifier import ClassifierPlan
-from relgraph.pipeline.planning.jobs import Artifact, Jobs, Resources
+from relgraph.pipeline.planning.jobs import Artifact, Jobs
+from relgraph.pipeline.planning.resources import Resources
 from relgraph.pipeline.stages.parameters import (
     AttackDetector,
     AttackImages,
@@ -71,19 +72,10 @@ class ExperimentPlan(ClassifierPlan):
 
     def description(self) -> RunDescription:
         attacks = [(name, entry.description()) for name, entry in self.attacks.items()]
-        detectors = [entry.name for entry in self.experiment.detectors]
+        names = list(self.changes), [entry.name for entry in self.experiment.detectors]
         return RunDescription(
-            self.experiment.name,
-            self.seed,
-            self.key,
-            attacks,
-            list(self.changes),
-            detectors,
-            self._adaptive,
+            self.experiment.name, self.seed, self.key, attacks, *names, self._adaptive
         )
-
-    def files_of(self, *kinds: str) -> Files:
-        return {name: paths for name, paths in self.files.items() if name.split("/")[0] in kinds}
 
     def _n_shards(self, n_images: int) -> int:
         return max(1, math.ceil(n_images / self._config.shard_size))
@@ -111,7 +103,7 @@ class ExperimentPlan(ClassifierPlan):
             "attack:attack_shard",
             AttackImages(method, entry.options, entry.max_images, content),
             loads=method,
-            inputs=self._pick("dataset", "model"),
+            inputs=self.files_of("dataset", "model"),
             n_shards=n_shards,
             resources=self._estimates.passes(passes * size / n_shards),
             locations={"path": entry.path},
@@ -141,7 +133,7 @@ class ExperimentPlan(ClassifierPlan):
                 "reference activations",
                 "reference:record_reference",
                 None,
-                inputs=self._pick("dataset", "model"),
+                inputs=self.files_of("dataset", "model"),
                 resources=self._estimates.passes(5000),
             )
             self.files["reference"] = [reference.file("activations.zip")]
@@ -149,10 +141,8 @@ class ExperimentPlan(ClassifierPlan):
     def _add_for_set(
         self, stage: str, name: str, function: str, parameters: object, inputs: Files, n_graphs: int
     ) -> Artifact:
-        inputs, n_shards = (
-            self._pick("dataset", "model") | inputs,
-            self._n_shards(self._sizes[name]),
-        )
+        inputs = self.files_of("dataset", "model") | inputs
+        n_shards = self._n_shards(self._sizes[name])
         if name in self.attacks:
             inputs["images"] = self.files[f"images/{name}"]
         sharded = [kind for kind in ("images", "graphs", "activations") if kind in inputs]
@@ -190,11 +180,8 @@ class ExperimentPlan(ClassifierPlan):
 
     def _fitted(self, name: str) -> Files:
         """The inputs of a job that uses a fitted detector."""
-        files = {
-            "detector": self.files[f"detectors/{name}"],
-            "scores": self.files[f"scores/{name}"],
-        }
-        return self._pick("dataset", "model") | files
+        detector, scores = (self.files[f"{kind}/{name}"] for kind in ("detectors", "scores"))
+        return self.files_of("dataset", "model") | {"detector": detector, "scores": scores}
 
     def _views_of(self, detector: DetectorEntry) -> list[View]:
         return self.experiment.views if "views" in detector.settings.needs else []

@@ -7,17 +7,10 @@ from pathlib import Path
 from relgraph.evaluation.description import Files
 from relgraph.pipeline.fingerprints import Fingerprints, digest
 from relgraph.pipeline.folders import STORE
+from relgraph.pipeline.planning.resources import Resources
 from relgraph.settings import Json
 
 Wildcards = Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Resources:
-    """An estimate for one job on one CPU core."""
-
-    megabytes: float
-    seconds: float
 
 
 @dataclass(frozen=True)
@@ -76,10 +69,8 @@ class Jobs:
         factory_arguments: Json | None = None,
     ) -> Artifact:
         """`function` lies in `pipeline.stages`. It `loads` an attack, a detector or a factory."""
-        inputs, function = (
-            dict(sorted((inputs or {}).items())),
-            f"relgraph.pipeline.stages.{function}",
-        )
+        inputs = dict(sorted((inputs or {}).items()))
+        function = f"relgraph.pipeline.stages.{function}"
         code = [self.fingerprints.of_code(function)]
         code += [self.fingerprints.of_code(loads, factory_arguments)] if loads else []
         key = digest([stage, code, parameters, seed, inputs, n_shards])

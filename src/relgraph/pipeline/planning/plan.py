@@ -18,7 +18,8 @@ from relgraph.pipeline.config_files import read_config
 from relgraph.pipeline.fingerprints import Fingerprints, digest
 from relgraph.pipeline.folders import BY_CONFIG, RESULTS
 from relgraph.pipeline.planning.experiment import FOR_TABLES, ExperimentPlan
-from relgraph.pipeline.planning.jobs import Artifact, Jobs, Resources, Wildcards
+from relgraph.pipeline.planning.jobs import Artifact, Jobs, Wildcards
+from relgraph.pipeline.planning.resources import Resources
 from relgraph.pipeline.planning.studies import STUDIES, plan_study
 from relgraph.pipeline.publishing import is_published
 from relgraph.pipeline.running import FOR_JOBS
@@ -187,11 +188,11 @@ class Plan:
         return described
 
     def memory(self, wildcards: Wildcards, attempt: int) -> int:
-        return math.ceil(self._find(wildcards)[0].resources.megabytes * 2 ** (attempt - 1))
+        return math.ceil(self._find(wildcards)[0].resources.megabytes * 2.0 ** (attempt - 1))
 
     def minutes(self, wildcards: Wildcards, threads: int, attempt: int) -> int:
         seconds = self._find(wildcards)[0].resources.seconds / max(threads, 1)
-        return math.ceil((_START_UP_MINUTES + seconds / 60) * 2 ** (attempt - 1))
+        return math.ceil((_START_UP_MINUTES + seconds / 60) * 2.0 ** (attempt - 1))
 
 
 def _home(config: Config, files: Sequence[Path]) -> Path:

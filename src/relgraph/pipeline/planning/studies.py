@@ -8,7 +8,8 @@ from relgraph.errors import InputError
 from relgraph.evaluation.description import Files, RunDescription
 from relgraph.graphs.settings import RULE_NAMES
 from relgraph.pipeline.planning.experiment import FOR_TABLES, ExperimentPlan
-from relgraph.pipeline.planning.jobs import Artifact, Jobs, Resources
+from relgraph.pipeline.planning.jobs import Artifact, Jobs
+from relgraph.pipeline.planning.resources import Resources
 from relgraph.pipeline.stages.parameters import Evaluate
 
 STUDIES = ("rules", "activations", "ablation", "keep")
@@ -24,11 +25,8 @@ def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
         for variant, changed in _variants(study, experiment):
             for seed in range(config.seed, config.seed + config.repeats):
                 plan, key = ExperimentPlan(jobs, config, changed, seed, brief=True), str(len(runs))
-                files = (
-                    plan.plan_ablation()
-                    if study == "ablation"
-                    else plan.files_of(*FOR_TABLES, "detectors")
-                )
+                results = plan.files_of(*FOR_TABLES, "detectors")
+                files = plan.plan_ablation() if study == "ablation" else results
                 inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
                 runs.append(replace(plan.description(), key=key, variant=variant))
     if not runs:

@@ -4,16 +4,16 @@ import numpy as np
 
 from relgraph.adaptive.attack import evade
 from relgraph.adaptive.settings import AdaptiveSettings
-from relgraph.adaptive.store import ADAPTIVE_SET
 from relgraph.attacks.checked import batch_seed, images_and_labels, judge, run_attack
 from relgraph.attacks.gradient import Pgd
+from relgraph.attacks.store import ADAPTIVE_SET
 from relgraph.attacks.threat import Threat
 from relgraph.data.split import Part
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.fitted import FittedDetector
 from relgraph.detectors.store import StoredDetector
 from relgraph.errors import CalibrationError, UndefinedDetectorError
-from relgraph.pipeline.stages.held_out import clean_images
+from relgraph.pipeline.stages.labels import clean_images
 from relgraph.pipeline.stages.model import model_for
 from relgraph.pipeline.stages.parameters import AttackDetector
 from relgraph.pipeline.stages.task import Task
@@ -57,8 +57,9 @@ def _attack(
     if correct.any():
         with exact_float32():
             chosen = images[correct].to(device), labels[correct].to(device)
-            effort = settings.steps, settings.draws, np.random.default_rng(seed)
-            copies[correct] = evade(fitted, extractor, threat, *chosen, *effort).cpu()
+            copies[correct] = evade(
+                fitted, extractor, threat, *chosen, settings, np.random.default_rng(seed)
+            ).cpu()
     aware = judge(threat, model, images, copies, labels, "the adaptive attack")
     columns = {"source_id": sources.read("source_id"), "source_correct": correct.numpy()}
     for name, outcome in (("adaptive", aware), ("unaware", unaware)):

@@ -15,7 +15,7 @@ from relgraph.attacks.threat import Norm, Threat
 from relgraph.data.sources.npz import NpzFile
 from relgraph.data.store import Dataset
 from relgraph.pipeline.stages import external
-from relgraph.pipeline.stages.held_out import clean_images
+from relgraph.pipeline.stages.labels import clean_images
 from relgraph.pipeline.stages.model import model_for
 from relgraph.pipeline.stages.parameters import AttackImages
 from relgraph.pipeline.stages.task import Task

@@ -21,15 +21,12 @@ _FORMATS = {"graphs": GRAPH_STORE, "activations": ACTIVATIONS, "views": VIEWS}
 
 class StoredSets:
     def __init__(
-        self,
-        task: Task[object],
-        described: Mapping[str, ImageSet],
-        model: "nn.Module | None" = None,
+        self, task: Task[object], sets: Mapping[str, ImageSet], model: "nn.Module | None" = None
     ) -> None:
         self.sets: list[InputSet] = []
         """The clean one comes first."""
         self.time = Stopwatch()
-        for name in sorted(described, key=lambda name: (name != CLEAN, name)):
+        for name in sorted(sets, key=lambda name: (name != CLEAN, name)):
             stores = [
                 Store(task.inputs[f"{kind}/{name}"], file_format)
                 for kind, file_format in _FORMATS.items()
@@ -37,7 +34,7 @@ class StoredSets:
             ]
             for shard in (shard for store in stores for shard in store.shards):
                 self.time.add(shard.header.get("time", {}))
-            table = SideBySide(*stores, set_images(task, described[name], f"images/{name}"))
+            table = SideBySide(*stores, set_images(task, sets[name], f"images/{name}"))
             evidence = Evidence(table, stored_layout(stores[0].header), model)
-            self.sets.append(InputSet(name, described[name].role, evidence))
+            self.sets.append(InputSet(name, sets[name].role, evidence))
         self.why_no_graphs: str = stores[0].header["unsupported"]

@@ -9,9 +9,8 @@ from relgraph.pipeline.stages.images import shard_images
 from relgraph.pipeline.stages.model import model_for
 from relgraph.pipeline.stages.parameters import ExtractGraphs
 from relgraph.pipeline.stages.task import Task
-from relgraph.storage.columns import Column
 from relgraph.storage.stopwatch import Stopwatch
-from relgraph.storage.tables import MemoryTable, SideBySide, Table, image_shape
+from relgraph.storage.tables import Column, MemoryTable, SideBySide, Table, image_shape
 from relgraph.storage.writer import write_shard
 
 _KNOWN = "prediction", "source_id", "label", "part"

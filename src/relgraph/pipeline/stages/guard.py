@@ -38,10 +38,8 @@ def _assemble(task: Task[PackGuard]) -> GuardState:
     extractor = EvidenceExtractor(model, fitted.detector.needs, given.graph, given.views, key)
     graphs = Store(task.inputs["graphs"], GRAPH_STORE)
     clean = Evidence(graphs, stored_layout(graphs.header))
-    labels, attacked = (
-        clean.part(Part.TEST).table.read("label"),
-        {n: scores[n] for n in given.threats},
-    )
+    labels = clean.part(Part.TEST).table.read("label")
+    attacked = {name: scores[name] for name in given.threats}
     held_back = HeldBack(scores[CLEAN], labels, attacked, given.threats)
     form = TensorForm(_recipe(Dataset(task.input("dataset")), given.files))
     return GuardState.assemble(fitted, extractor, form, held_back, clean.part(Part.FIT), model)

@@ -8,15 +8,14 @@ from torch import nn
 from relgraph.data.store import Dataset
 from relgraph.errors import InputError, RelgraphError
 from relgraph.models.build import build_classifier
-from relgraph.models.checks import check_model
+from relgraph.models.checks import check_model, refuse_batch_statistics
 from relgraph.models.classes import output_indices
-from relgraph.models.header import MODEL, relabel
 from relgraph.models.networks import Classifier
-from relgraph.models.repeatability import refuse_batch_statistics
-from relgraph.models.settings import ModelSettings
+from relgraph.models.settings import MODEL, ModelSettings
 from relgraph.models.store import load_model
 from relgraph.models.training import state_arrays, train
 from relgraph.models.weights import load_weights
+from relgraph.pipeline.stages.labels import relabel
 from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareModel
 from relgraph.pipeline.stages.task import Task
 from relgraph.plugins import create_timm_model

@@ -9,7 +9,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, uint64
 
-from relgraph.graphs.selection.cpu.compiling import kernel
+from relgraph.graphs.selection.cpu.running import kernel
 from relgraph.graphs.selection.cpu.simd import SCAN_WIDTH, count_bits, passing_bits
 
 # The columns of a block table. Offsets are into the joined arrays of all its layers.
@@ -31,7 +31,7 @@ def _value_at_rank(values: np.ndarray, count: int, rank: int, scratch: np.ndarra
         for i in range(uint64(count)):
             low, high = min(low, bits[i]), max(high, bits[i])
         if low == high:
-            return bits.view(np.float32)[0]
+            return bits.view(np.float32)[0]  # type: ignore[no-any-return]
         shift = 0
         while (high - low) >> shift >= _BINS:
             shift += 1
@@ -166,7 +166,7 @@ def select_edges(
     masks = np.empty(room, np.uint64)
     cutoff = float32(0)
     for image in range(start, stop):
-        own = (
+        factors = (
             inputs[image % len(inputs)],
             weights[image % len(weights)],
             scales[image % len(scales)],
@@ -178,10 +178,15 @@ def select_edges(
                 row = 0
                 while row < block[N_ROWS]:
                     row, found = _mark(
-                        block, row, *own, peaks, threshold, limit - count, masks, stretches
+                        block, row, *factors, peaks, threshold, limit - count, masks, stretches
                     )
                     _collect(
-                        block, *own, masks, stretches, values[count : count + found], places[count:]
+                        block,
+                        *factors,
+                        masks,
+                        stretches,
+                        values[count : count + found],
+                        places[count:],
                     )
                     count += found
                     if count > limit:
@@ -194,17 +199,15 @@ def select_edges(
             cutoff = _value_at_rank(values, count, budget, scratch)
             count = _drop_up_to(cutoff, values, places, count)
 
-        own_degree, own_out_degree = degree[image], out_degree[image, first_source:]
-        own_targets, own_values = (
-            kept_targets[image, n_kept[image] :],
-            kept_values[image, n_kept[image] :],
-        )
+        degrees, out_degrees = degree[image], out_degree[image, first_source:]
+        new_targets = kept_targets[image, n_kept[image] :]
+        new_values = kept_values[image, n_kept[image] :]
         for i in range(uint64(count)):
             source = uint64(places[i] >> 32)
             target = targets[uint64(target_starts[source] + (places[i] & _COLUMN))]
-            own_targets[i], own_values[i] = target, values[i]
-            own_degree[uint64(target)] -= 1
-            own_out_degree[source] += 1
+            new_targets[i], new_values[i] = target, values[i]
+            degrees[uint64(target)] -= 1
+            out_degrees[source] += 1
         for k in range(uint64(len(peaks))):
-            own_degree[uint64(first_source) + k] += own_out_degree[k]
+            degrees[uint64(first_source) + k] += out_degrees[k]
         n_kept[image] += count

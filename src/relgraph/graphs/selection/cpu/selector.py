@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from relgraph.graphs.selection.cpu.kernel import select_edges
-from relgraph.graphs.selection.cpu.threads import over_images
+from relgraph.graphs.selection.cpu.running import over_images
 from relgraph.graphs.selection.groups import Group, check_finite
 from relgraph.graphs.selection.kept import KeptEdges
 
@@ -30,8 +30,8 @@ class KernelSelector:
         columns = np.arange(widest, dtype=np.int32)
         self._append(group, budget, columns, np.zeros(n_rows, np.int64), 0, kept)
         places = kept.targets.astype(np.int64)
-        for own, counts, total in zip(places, kept.out_degree, kept.counts, strict=True):
-            own[:total] += np.repeat(group.row_starts[:-1], counts[:n_rows])
+        for row, counts, total in zip(places, kept.out_degree, kept.counts, strict=True):
+            row[:total] += np.repeat(group.row_starts[:-1], counts[:n_rows])
         return torch.from_numpy(places), torch.from_numpy(kept.values)
 
     def _append(
@@ -60,10 +60,8 @@ class KernelSelector:
         )
 
     def _join_weights(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
-        weights, known = (
-            [part.weight for part in group.factors],
-            self._joined.get(group.first_source),
-        )
+        weights = [part.weight for part in group.factors]
+        known = self._joined.get(group.first_source)
         if known is None or list(map(id, known[0])) != list(map(id, weights)):
             flat = _finite(torch.cat([weight.flatten() for weight in weights])[None])
             peaks = _finite(torch.cat([weight.abs().amax(1) for weight in weights]))
@@ -75,7 +73,9 @@ def _refuse_overflow(
     group: Group, inputs: np.ndarray, peaks: np.ndarray, scales: np.ndarray
 ) -> None:
     """The kernel would pass over such an edge. Edges are formed only where a bound allows one."""
-    largest = [np.maximum(own.max(1), -own.min(1)).astype(np.float64) for own in (inputs, scales)]
+    largest = [
+        np.maximum(factor.max(1), -factor.min(1)).astype(np.float64) for factor in (inputs, scales)
+    ]
     bounds = largest[0] * peaks.max() * np.maximum(largest[1], 1)
     for image in np.flatnonzero(bounds > np.finfo(np.float32).max / 2):
         check_finite(group.formed(slice(image, image + 1)).abs().max())

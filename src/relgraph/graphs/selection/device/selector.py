@@ -35,8 +35,8 @@ class TorchSelector:
         # Each group's padding goes to a spare last column.
         slots = torch.where(values > 0, is_kept.cumsum(1) - 1, values.shape[1])
         packed = (
-            own.new_zeros(len(own), own.shape[1] + 1).scatter_(1, slots, own)[:, :-1]
-            for own in (target.int(), values)
+            column.new_zeros(len(column), column.shape[1] + 1).scatter_(1, slots, column)[:, :-1]
+            for column in (target.int(), values)
         )
         results = out_degree, out_degree - in_degree, *packed, is_kept.sum(1)
         for array, result in zip(kept, results, strict=True):

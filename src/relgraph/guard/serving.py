@@ -1,6 +1,6 @@
 """What `Guard.fit` learns from a `transform`: the recipe for files, and the normalisation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,23 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 from relgraph.config import parse_settings
 from relgraph.data.decoding import processors
 from relgraph.data.decoding.recipe import FileSettings
-from relgraph.data.decoding.steps import Fit, Grayscale, final_size
+from relgraph.data.decoding.steps import Fit, Grayscale, Step, final_size
 from relgraph.data.decoding.transforms import Translation, from_timm, from_torchvision
 from relgraph.errors import InputError
 from relgraph.guard.tensor_form import TensorForm
+from relgraph.settings import Json
 
 _PROCESSOR_KEYS = {"size", "image_processor_type", "feature_extractor_type"}
 
 
-class Served:
+class ServingTransform:
     """How the user's model gets its inputs, as far as they have said."""
 
-    def __init__(self, transform: Any, images: Any) -> None:
+    def __init__(self, transform: object, images: object) -> None:
         self._translation = None if transform is None else _translate(transform)
         self._is_given = transform is not None
         self._refusal: str | None = None
-        if not self._is_given and (found := _own_transforms(images)):
+        if not self._is_given and (found := _transforms_of(images)):
             try:
                 first, *others = map(_translate, found)
                 if any(repr(other) != repr(first) for other in others):
@@ -35,16 +36,17 @@ class Served:
             except InputError as error:
                 self._give_up(error)
 
-    def normalisation(self, mean: Any, std: Any) -> dict[str, Any]:
+    def normalisation(self, mean: list[float] | None, std: list[float] | None) -> Json:
         """The `mean` and `std` to apply before the model, from those that were given beside."""
-        if (own := self._normalisation) is None:
+        if (found := self._normalisation) is None:
             return {"mean": mean, "std": std}
-        if (mean, std) != (None, None) and not _agree(own, mean, std):
+        pairs = (found["mean"], mean or [0]), (found["std"], std or [1])
+        if (mean, std) != (None, None) and not all(_agree(*pair) for pair in pairs):
             raise InputError(
-                f"the transform normalises by the mean {own['mean']} and the std {own['std']}, "
+                f"the transform normalises by the mean {found['mean']} and the std {found['std']}, "
                 f"and the model is also given the mean {mean} and the std {std}: keep one"
             )
-        return own
+        return found
 
     def tensor_form(self, sample: Tensor, files: FileSettings, crop: bool | None) -> TensorForm:
         """The sample shows whether the user's tensors are from before a Normalize, or after it."""
@@ -73,13 +75,15 @@ class Served:
         self._refusal = f"the loader's own transform is of no use: {error}"
 
     @property
-    def _normalisation(self) -> dict[str, Any] | None:
+    def _normalisation(self) -> Json | None:
         if self._translation is None or not self._translation.normalises:
             return None
-        own = np.broadcast_arrays(np.ravel(self._translation.mean), np.ravel(self._translation.std))
-        return {"mean": own[0].tolist(), "std": own[1].tolist()}
+        mean, std = np.broadcast_arrays(
+            np.ravel(self._translation.mean), np.ravel(self._translation.std)
+        )
+        return {"mean": mean.tolist(), "std": std.tolist()}
 
-    def _check_shape(self, steps: list[Any], shape: tuple[int, ...]) -> None:
+    def _check_shape(self, steps: Sequence[Step], shape: tuple[int, ...]) -> None:
         counts = [step.channels for step in steps if isinstance(step, Grayscale)]
         n_means = len((self._normalisation or {}).get("mean", ()))
         channels = n_means if n_means > 1 else counts[-1] if counts else shape[0]
@@ -96,11 +100,11 @@ def _translate(transform: Any) -> Translation:
     if isinstance(settings, Mapping) and "kind" not in settings:
         try:
             if "input_size" in settings:
-                return from_timm(settings)
+                return from_timm(dict(settings))
             if _PROCESSOR_KEYS & settings.keys() and callable(transform):
                 return processors.from_processor(transform)
             if _PROCESSOR_KEYS & settings.keys():
-                return processors.from_settings(settings)
+                return processors.from_settings(dict(settings))
         except (KeyError, TypeError, ValidationError) as error:
             raise InputError(
                 f"the transform's settings are incomplete or wrong: {error}"
@@ -111,18 +115,14 @@ def _translate(transform: Any) -> Translation:
     return from_torchvision(transform)
 
 
-def _own_transforms(images: Any) -> list[Any]:
+def _transforms_of(images: object) -> list[object]:
     if isinstance(images, DataLoader | Subset):
-        return _own_transforms(images.dataset)
+        return _transforms_of(images.dataset)
     if isinstance(images, ConcatDataset):
-        return [own for dataset in images.datasets for own in _own_transforms(dataset)]
+        return [found for dataset in images.datasets for found in _transforms_of(dataset)]
     transform = getattr(images, "transform", None)
     return [] if transform is None else [transform]
 
 
-def _agree(own: dict[str, Any], mean: Any, std: Any) -> bool:
-    pairs = (own["mean"], mean or [0]), (own["std"], std or [1])
-    return all(
-        (len(a) == len(b) or 1 in (len(a), len(b))) and np.allclose(a, b, atol=1e-6)
-        for a, b in pairs
-    )
+def _agree(a: Sequence[float], b: Sequence[float]) -> bool:
+    return (len(a) == len(b) or 1 in (len(a), len(b))) and np.allclose(a, b, atol=1e-6)

@@ -1,14 +1,19 @@
-"""What later stages learn from a model file without importing torch."""
+"""A dataset's images, labelled with the model's output indices."""
 
 from pathlib import Path
 
 import numpy as np
 
-from relgraph.storage.header import Format
+from relgraph.data.store import Dataset
+from relgraph.models.settings import MODEL
+from relgraph.pipeline.stages.task import Task
 from relgraph.storage.tables import MemoryTable, SideBySide, Table
 from relgraph.storage.tensors import read_header
 
-MODEL = Format("model", 1)
+
+def clean_images(task: Task[object]) -> Table:
+    """The held-out ones."""
+    return with_model_labels(Dataset(task.input("dataset")).held_out, task.input("model"))
 
 
 def with_model_labels(images: Table, model: Path) -> Table:

@@ -1,14 +1,30 @@
-"""Running a kernel on slices of a batch, on as many threads as torch uses."""
+"""Compiling a numba kernel, and running it on as many threads as torch uses."""
 
 import itertools
 import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from typing import Any
+
+from numba import njit
 
 _SLICES_PER_THREAD = 6
 _LEAST_WORK = 40_000  # kept edges; less takes no longer than waking a thread
+
+
+def kernel(**options: object) -> Callable[[Callable[..., object]], Any]:
+    """Releases the GIL. Where no cache can be written, each process compiles anew."""
+
+    def compile_lazily(function: Callable[..., object]) -> Any:
+        compiled = njit(nogil=True, **options)(function)
+        with suppress(RuntimeError, AttributeError):  # NUMBA_DISABLE_JIT leaves a plain function
+            compiled.enable_caching()
+        return compiled
+
+    return compile_lazily
 
 
 @cache
@@ -17,19 +33,19 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="relgraph")
 
 
-def over_images(kernel: Callable[[int, int], object], n_images: int, n_edges: int) -> None:
-    """Call `kernel(start, stop)` on slices that together cover the images."""
+def over_images(run: Callable[[int, int], object], n_images: int, n_edges: int) -> None:
+    """Call `run(start, stop)` on slices that together cover the images."""
     threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else 1
     n_slices = min(_SLICES_PER_THREAD * threads, n_images, n_edges // _LEAST_WORK)
     if threads == 1 or n_slices < 2:
-        kernel(0, n_images)
+        run(0, n_images)
         return
     # Taken in turn, since torch's idle workers spin for a while and slow whoever shares their core.
     slices = iter(list(itertools.pairwise(n_images * i // n_slices for i in range(n_slices + 1))))
 
     def work() -> None:
         for bounds in slices:
-            kernel(*bounds)
+            run(*bounds)
 
     helpers = [_pool(os.getpid()).submit(work) for _ in range(min(threads, n_slices) - 1)]
     work()

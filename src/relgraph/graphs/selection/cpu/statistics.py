@@ -1,17 +1,18 @@
-"""Importance: for each node, Σ 2^(−d) over itself and the nodes with a path to it."""
+"""The statistics of kept edges."""
 
 import numpy as np
 from numpy import float32, uint64
 
-from relgraph.graphs.selection.cpu.compiling import kernel
+from relgraph.graphs.selection.cpu.running import kernel, over_images
 from relgraph.graphs.selection.cpu.simd import LANES, raise_lanes
-from relgraph.graphs.selection.cpu.threads import over_images
-from relgraph.storage.columns import Ragged
+from relgraph.graphs.selection.kept import Adjacency
+from relgraph.storage.tables import Ragged
 
 _EDGES_PER_STEP = 1 << 17
 
 
 def importance(out_degree: np.ndarray, target: Ragged, relevance: Ragged) -> np.ndarray:
+    """For each node, Σ 2^(−d) over itself and the nodes with a path to it."""
     result = np.zeros(out_degree.shape, np.float32)
     out_degree, targets = np.ascontiguousarray(out_degree), target.values
     step = max(1, _EDGES_PER_STEP * len(target) // max(1, len(targets)))
@@ -37,7 +38,7 @@ def _measure(
     state, touched = np.zeros(n_nodes * LANES, np.float32), np.zeros(n_nodes, np.bool_)
     position = 0
     for image in range(len(out_degree)):
-        own, n_sources, n_origins = result[image], 0, 0
+        totals, n_sources, n_origins = result[image], 0, 0
         for node in range(uint64(n_nodes)):
             starts[node] = position
             position += out_degree[image, node]
@@ -53,17 +54,17 @@ def _measure(
             leads_further = False
             for edge in range(uint64(starts[node]), uint64(stops[node])):
                 target = uint64(targets[edge])
-                own[target] = max(own[target], float32(1))
+                totals[target] = max(totals[target], float32(1))
                 leads_further |= stops[target] > starts[target]
             if leads_further:
                 origins[n_origins] = node
                 n_origins += 1
             else:  # its only paths are its own edges
                 for edge in range(uint64(starts[node]), uint64(stops[node])):
-                    own[uint64(targets[edge])] += decay[edge]
+                    totals[uint64(targets[edge])] += decay[edge]
         for first in range(0, n_origins, LANES):
             lanes = origins[first : min(first + LANES, n_origins)]
-            _sweep(lanes, starts, stops, targets, decay, state, touched, own)
+            _sweep(lanes, starts, stops, targets, decay, state, touched, totals)
 
 
 @kernel(fastmath={"reassoc"})
@@ -100,3 +101,43 @@ def _sweep(
         for j in range(uint64(LANES)):
             state[row + j] = 0
         touched[node] = False
+
+
+def count_shared(first: Adjacency, second: Adjacency, n_nodes: int) -> np.ndarray:
+    """For each image and source, by marking one graph's targets and looking up the other's."""
+    arrays = []
+    for counts, target in (first, second):
+        arrays += [np.ascontiguousarray(a, np.int32) for a in (counts, target.values)]
+        arrays.append(target.offsets)
+    shared = np.zeros(first[0].shape, np.int32)
+    over_images(
+        lambda *rows: _count_shared(*arrays, n_nodes, shared, *rows), len(shared), len(arrays[1])
+    )
+    return shared
+
+
+@kernel()
+def _count_shared(
+    counts: np.ndarray,
+    targets: np.ndarray,
+    offsets: np.ndarray,
+    other_counts: np.ndarray,
+    other_targets: np.ndarray,
+    other_offsets: np.ndarray,
+    n_nodes: int,
+    shared: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    last_source = np.empty(n_nodes, np.int32)
+    for image in range(start, stop):
+        last_source[:] = -1
+        at, other_at = offsets[image], other_offsets[image]
+        for source in range(counts.shape[1]):
+            end, other_end = at + counts[image, source], other_at + other_counts[image, source]
+            for edge in range(uint64(at), uint64(end)):
+                last_source[uint64(targets[edge])] = source
+            found = 0
+            for edge in range(uint64(other_at), uint64(other_end)):
+                found += last_source[uint64(other_targets[edge])] == source
+            shared[image, source], at, other_at = found, end, other_end

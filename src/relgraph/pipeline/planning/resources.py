@@ -1,16 +1,27 @@
-"""Rough upper estimates of memory and time, from a job's size. A retry doubles them."""
+"""What a job asks for: a GPU, and rough upper estimates of its memory and time."""
 
+import os
+import shutil
+import subprocess
 from dataclasses import dataclass
+from functools import cache
 
 from relgraph.data.sources.base import Census
 from relgraph.detectors.settings import FIT_BYTES
 from relgraph.models.settings import ModelSettings
-from relgraph.pipeline.planning.jobs import Resources
 
 _PYTHON_MB, _TORCH_MB = 1000, 3000
 _SECONDS_PER_VALUE = 1e-6  # of a forward pass: 0.15 s for a ResNet-50 at 224 pixels
 _UNKNOWN_MODEL_MB = 600
 _PASSES_PER_GRAPH = 12
+
+
+@dataclass(frozen=True)
+class Resources:
+    """An estimate for one job on one CPU core."""
+
+    megabytes: float
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -56,3 +67,16 @@ class Estimates:
         if self.settings.weights is not None:
             return self.settings.weights.stat().st_size / 1e6
         return 10 + self._values / 400 if self.settings.name else _UNKNOWN_MODEL_MB
+
+
+@cache
+def workstation_has_gpu() -> bool:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return False
+    listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    return listed.stdout.startswith("GPU")
+
+
+def gpus_to_request(device: str, on_cluster: bool) -> int:
+    """On a cluster the profile alone can lower the request."""
+    return int(on_cluster or device == "cuda" or (device == "auto" and workstation_has_gpu()))
