@@ -8,6 +8,7 @@ dependencies:
   - pip:
       - -e .
       # For the tests.
+      - griffe
       - hypothesis
       - networkx
       - opencv-python-headless

@@ -1,6 +1,8 @@
 """The docs' examples run, and their links lead somewhere."""
 
 import re
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
@@ -81,6 +83,19 @@ def test_links(page):
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_api_reference_is_current():
+    printed = subprocess.check_output([sys.executable, ROOT / "docs/make_api.py"], encoding="utf-8")
+    assert printed == (ROOT / "docs/api.md").read_text("utf-8")
+
+
+def test_the_map_names_every_folder_and_only_files_that_exist():
+    text, library = (ROOT / "docs/code-map.md").read_text(), ROOT / "src/relgraph"
+    for package in library.glob("*/**/__init__.py"):
+        assert f"{package.parent.name}/`" in text, package
+    for path in re.findall(r"`([\w/]+\.py)`", text):
+        assert any(library.glob(f"**/{path}")), path
 
 
 def test_every_config_key_is_documented():

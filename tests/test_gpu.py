@@ -3,9 +3,11 @@
 import copy
 import sys
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -16,19 +18,23 @@ from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.threat import Threat
+from relgraph.config import parse_config
 from relgraph.detectors.built_in import DETECTORS
 from relgraph.graphs.settings import RULE_NAMES
 from relgraph.graphs.tracing.activations import ActivationRecorder
 from relgraph.models.networks import Classifier, cnn, dense_head
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
+from relgraph.pipeline.planning.plan import Plan
 from relgraph.storage.tables import MemoryTable
 from relgraph.views.filters import warp
 from tests.adaptive.fits import extractor_for, fit_of
 from tests.attacks.test_attacks import create, sample
 from tests.graphs.test_whole_network import Residual, settled
+from tests.pipeline.in_process import run_in_this_process
 from tests.reference.dense import as_dict
 from tests.stages import digit_guard, digit_model
+from tests.workflow.project import Project
 
 MODELS = {
     "dense": (lambda: dense_head([70, 90, 40, 5], "tanh"), (70,)),
@@ -181,3 +187,32 @@ def test_the_adaptive_attack_takes_the_cpus_step(gpu, name):
     ]  # fmt: skip
     assert not torch.equal(copies[0], images[900:904])
     assert torch.isclose(*copies, atol=1e-4).float().mean() > 0.9
+
+
+PLUGIN = """
+import relgraph, torch
+
+class Mirrored(relgraph.Detector):
+    needs, learns_from_attacks = {"images", "model"}, False
+
+    def measure(self, inputs, prepared):
+        assert next(inputs.model.parameters()).device.type == DEVICE
+        return inputs.model(torch.from_numpy(inputs.images).flip(3)).detach().numpy()
+"""
+
+
+@pytest.mark.filterwarnings("ignore:.*to a meta parameter")
+def test_a_detector_that_runs_the_model_does_so_on_the_gpu(gpu, tmp_path, monkeypatch):
+    scores = []
+    for device in (torch.device("cpu"), gpu):
+        monkeypatch.chdir(Project(tmp_path / device.type).folder)
+        Path("mirrored.py").write_text(f"{PLUGIN}DEVICE = {device.type!r}")
+        torch.save(digit_model()[0].state_dict(), "weights.pt")
+        experiment = {"name": "x", "dataset": {"path": "digits.npz", "max_held_out": 150}}
+        experiment |= {"model": {"factory": "nets.py:build", "weights": "weights.pt"}}
+        experiment |= {"attacks": [{"method": "fgsm", "eps": 0.2}]}
+        experiment |= {"detectors": ["squeeze", "mirrored.py:Mirrored"]}
+        plan = Plan(parse_config({"experiments": experiment}))
+        run_in_this_process(plan, {"gpu-detectors": str(device)})
+        scores.append(pd.read_csv(plan.tables.file("scores-0.csv")).score)
+    np.testing.assert_allclose(*scores, atol=1e-3)

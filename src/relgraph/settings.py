@@ -68,6 +68,7 @@ def as_square(given: object) -> object:
 
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_parse_number)]
+"""A float among a plug-in's fields, which a config may also write as `8/255` or `1e-2`."""
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_parse_number)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_parse_number)]
 Share = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_parse_number)]

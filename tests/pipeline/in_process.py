@@ -24,9 +24,10 @@ _SHARDS = {
 }
 
 
-def run_in_this_process(plan, device="cpu"):
-    """The plan lists each artifact after those that it needs."""
+def run_in_this_process(plan, devices=()):
+    """The plan lists each artifact after those that it needs. `devices` has some stages'."""
     for artifact in plan.jobs.artifacts.values():
+        device = dict(devices).get(artifact.stage, "cpu")
         for shard in range(artifact.n_shards):
             described = plan.task({"digest": artifact.digest, "shard": shard})
             job, task = load_job(described, _outputs(artifact, shard), plan.jobs.locations, device)

@@ -20,9 +20,9 @@ class AttackSettings(Settings):
     passes: ClassVar[int] = 100
     """Roughly how many forward passes an image costs, to estimate a job's run time."""
     follows_gradients: ClassVar[bool] = False
-    """If so, a model without a usable gradient is refused."""
+    """Set it if the attack needs gradients, so that a model without any is refused."""
     is_deterministic: ClassVar[bool] = False
-    """If so, a copy depends neither on the seed nor on the other images of its batch."""
+    """Set it if a copy depends neither on the seed nor on the other images of its batch."""
 
 
 class Attack(AttackSettings, ABC):

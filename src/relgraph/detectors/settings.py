@@ -14,4 +14,4 @@ class DetectorSettings(Settings):
     needs: ClassVar[Set[str]] = frozenset()
     """What it uses beyond logits and activations: "graphs", "views", "reference" and so on."""
     learns_from_attacks: ClassVar[bool] = True
-    """If not, it is fitted once, on clean images."""
+    """Set it to False for a detector that is fitted once, on clean images."""

@@ -114,12 +114,12 @@ class Graphs:
 
     @property
     def label(self) -> np.ndarray:
-        """Known in a pipeline's stores."""
+        """The true class. Only the graphs in a pipeline's store have it."""
         return self._stored("label")
 
     @property
     def source_id(self) -> np.ndarray:
-        """Known in a pipeline's stores: the image that an input is, or is an attacked copy of."""
+        """The image that an input is, or is a copy of. Only a pipeline's store has it."""
         return self._stored("source_id")
 
     def _stored(self, column: str) -> np.ndarray:

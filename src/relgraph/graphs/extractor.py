@@ -38,6 +38,7 @@ class Trace:
 class GraphExtractor:
     """Scores a model's edges with LRP-αβ for each input, and keeps the strongest.
 
+    Call it on any number of inputs, as a tensor or an array, to get their `Graphs`.
     `depth` is "head" (the dense layers that end the model), a number of weighted layers, "all",
     or "auto" (as deep as the model allows). `keep` is the share of edges kept: by default 0.01 in
     the head, and 0.1 in a graph that goes past it. `rule` may replace αβ with "gradient" (× input)
@@ -72,7 +73,6 @@ class GraphExtractor:
         self._batch_sizes: dict[tuple[tuple[int, ...], torch.device], int] = {}
 
     def __call__(self, images: Tensor | np.ndarray) -> Graphs:
-        """The graphs of any number of inputs, as floats or as uint8."""
         return self.extract(images)
 
     def extract(

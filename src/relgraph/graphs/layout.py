@@ -8,11 +8,14 @@ from numpy.typing import ArrayLike
 
 @dataclass(frozen=True)
 class Layout:
+    """How a graph's nodes are numbered. `Graphs.layout` has one."""
+
     names: list[str]
-    """Of the node layers, from the classes towards the input: the module that makes each."""
+    """The module that makes each layer of nodes, from the classes towards the input."""
     sizes: list[int]
+    """The number of nodes in each of those layers."""
     n_raw_layers: int
-    """The last layers are raw inputs, which carry no statistics."""
+    """How many of the last layers are raw inputs, which carry no statistics."""
     outer_targets: list[int]
     """The nodes that feed the classes: the columns of the outer edge matrix."""
 

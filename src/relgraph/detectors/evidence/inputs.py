@@ -123,7 +123,9 @@ class Reference:
     """Clean images that are used for nothing else: the training split, where there is one."""
 
     activations: list[np.ndarray]
+    """As in `Inputs`."""
     labels: np.ndarray
+    """Each image's true class."""
 
     @classmethod
     def read(cls, table: Table) -> Reference:
@@ -139,9 +141,12 @@ class Reference:
 
 @dataclass(frozen=True)
 class Measured:
+    """A batch of inputs, as `Detector.score` gets it."""
+
     features: Any
     """What `measure` returned: an array, a scipy sparse array, or a dict of arrays."""
     predictions: np.ndarray
+    """The model's class for each input."""
 
 
 @dataclass(frozen=True)
@@ -149,11 +154,15 @@ class Examples(Measured):
     """Measured inputs of the fit part: its clean images, then successfully attacked copies."""
 
     labels: np.ndarray
+    """The true class of each input's source."""
     adversarial: np.ndarray
+    """True for an attacked copy."""
     attacks: np.ndarray
     """A number from 1 for each attack, and 0 for the other inputs."""
     source_ids: np.ndarray
+    """The image that each input is, or is a copy of."""
     n_classes: int
+    """The number of the model's outputs."""
 
     def folds(self, count: int) -> np.ndarray:
         """A fold for each row, which keeps an image together with its copies."""

@@ -59,7 +59,7 @@ def _model(task: Task[FitDetector], detector: Detector) -> "nn.Module":
     from relgraph.pipeline.stages.model import model_for  # the other detectors do without torch
 
     model = model_for(task)
-    if "gpu" not in detector.needs:  # such a plug-in gives and takes tensors on the CPU
+    if task.device != "cpu" and "gpu" not in detector.needs:  # its tensors are on the CPU
         model.register_forward_pre_hook(lambda _, inputs: inputs[0].to(task.device))
         model.register_forward_hook(lambda _, inputs, logits: logits.cpu())
     return model
