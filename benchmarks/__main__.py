@@ -4,7 +4,7 @@ import argparse
 
 import torch
 
-from benchmarks import attacks, graphs, guards, pipeline, stores, wsr
+from benchmarks import attacks, engine, graphs, guards, pipeline, stores, wsr
 
 # The peak of `memory` is the process's, so it comes first.
 PARTS = {
@@ -13,6 +13,7 @@ PARTS = {
     "whole": graphs.whole,
     "wsr": wsr.scoring,
     "attacks": attacks.against_torchattacks,
+    "engine": engine.against_peers,
     "store": stores.writing_and_reading,
     "guard": guards.tensors,
     "files": guards.files,

@@ -7,9 +7,9 @@ from torch import nn
 from benchmarks.subjects import DEVICE, digits, trained_cnn, trained_mlp
 from benchmarks.timing import once, print_header, print_row
 from relgraph import Attack
-from relgraph.attacks.carlini_wagner import CarliniWagner
 from relgraph.attacks.checked import judge
-from relgraph.attacks.deepfool import DeepFool
+from relgraph.attacks.methods.carlini_wagner import CarliniWagner
+from relgraph.attacks.methods.deepfool import DeepFool
 from relgraph.attacks.threat import Norm, Threat
 
 _LEAST_IMAGES = 8

@@ -10,7 +10,7 @@ from benchmarks.subjects import digits, trained_mlp
 from benchmarks.timing import print_header, print_row, race
 from relgraph import GraphExtractor
 from relgraph.attacks.checked import run_attack
-from relgraph.attacks.gradient import Fgsm
+from relgraph.attacks.methods.gradient import Fgsm
 from relgraph.detectors.evidence.inputs import Examples, Measured
 from relgraph.detectors.paper.wsr import Wsr2
 
@@ -21,7 +21,9 @@ def scoring() -> None:
     graphs = GraphExtractor(model)(torch.cat([images, attacked.images[attacked.success]]))
     degree, predictions = graphs.degree, graphs.prediction
     attacks = (np.arange(len(graphs)) >= len(images)).astype(int)
-    fitted = Wsr2().fit(Examples(degree, predictions, predictions, attacks, attacks, 10), 0)
+    fitted = Wsr2().fit(
+        Examples(degree, predictions, predictions, attacks > 0, attacks, attacks, 10), 0
+    )
     sets = [degree[(attacks == kind) & (predictions == predictions[0])] for kind in (0, 1)]
     nodes = np.flatnonzero(fitted["nodes"][predictions[0]])
 

@@ -1,4 +1,5 @@
 # The quick start's model and attacks, and an attacker who knows the detector.
+quantize: false
 experiments:
   - name: digits
     dataset: {name: mnist-5k}

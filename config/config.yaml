@@ -5,7 +5,9 @@ experiments:
     model: {name: mlp, train: {epochs: 30, learning_rate: 2e-3}}
     attacks:
       - {method: fgsm, eps: 0.1}
-      - {method: pgd, eps: 0.1}
-      - {method: pgd-l2, eps: 2}
+      - {method: pgd, eps: [0.05, 0.1]}
       - cw
       - deepfool
+      - {method: mimic, eps: 0.15}
+      - {method: low-frequency, eps: 0.15}
+      - sparse

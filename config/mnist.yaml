@@ -1,4 +1,5 @@
 # The paper's MLP on all of MNIST, under all eight attacks.
+quantize: false  # the paper's copies are floats
 experiments:
   - name: mnist
     dataset: {name: mnist}

@@ -2,6 +2,7 @@
 # The CNNs are frozen ImageNet backbones under the head features-4096-1000-10, with the graph on
 # the last two layers.
 shard_size: 500
+quantize: false  # the paper's copies are floats
 experiments:
   - name: mlp
     dataset: {name: mnist}

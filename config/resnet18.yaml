@@ -1,5 +1,6 @@
 # A frozen ImageNet ResNet-18 on CIFAR-10, at a size that suits a CPU.
 shard_size: 400
+quantize: false
 experiments:
   - &resnet18
     name: resnet18

@@ -14,6 +14,7 @@ by `python docs/make_api.py > docs/api.md`."""
 # What the public names take and return.
 RELATED = [
     "guard.summary.Summary",
+    "attacks.store.AdversarialSet",
     "graphs.layout.Layout",
     "detectors.evidence.inputs.Reference",
     "detectors.evidence.inputs.Measured",
@@ -24,6 +25,7 @@ INTERNAL = {
     "Guard": {"assemble", "layout", "profile", "given_model"},
     "GraphExtractor": {"extract", "batch_size", "device"},
     "Graphs": {"device", "outer_edge_lists"},
+    "Reference": {"first"},
     "Layout": {"by_layer"},
 }
 

@@ -26,8 +26,8 @@ from relgraph.models.networks import Classifier, cnn, dense_head
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
 from relgraph.pipeline.planning.plan import Plan
+from relgraph.runtime.filters import warp
 from relgraph.storage.tables import MemoryTable
-from relgraph.views.filters import warp
 from tests.adaptive.fits import extractor_for, fit_of
 from tests.attacks.test_attacks import create, sample
 from tests.graphs.test_whole_network import Residual, settled
@@ -151,7 +151,9 @@ def test_training_equals_the_cpus(gpu, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ATTACKS)
 def test_attacks_fool(gpu, name):
     model, images, labels = sample(12)
-    outcome = run_attack(create(name), moved(model, gpu), images, labels)
+    outcome = run_attack(
+        create(name, model := moved(model, gpu)), model, images, labels, levels=255
+    )
     assert outcome.success.sum() >= 0.7 * outcome.source_correct.sum()
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from relgraph.attacks.base import Attack as Attack
+    from relgraph.attacks.store import open_attack as open_attack
     from relgraph.detectors.base import Detector as Detector
     from relgraph.detectors.evidence.inputs import Inputs as Inputs
     from relgraph.errors import RelgraphError as RelgraphError
@@ -28,6 +29,7 @@ _HOMES = {
     "RelgraphError": "errors",
     "UndefinedDetectorError": "errors",
     "load_model": "models.store",
+    "open_attack": "attacks.store",
     "open_graphs": "graphs.store",
 }
 __all__ = list(_HOMES)

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from relgraph.attacks.checked import run_attack
-from relgraph.attacks.gradient import Pgd
+from relgraph.attacks.methods.gradient import Pgd
 from relgraph.data.split import Part
 from relgraph.detectors.built_in import DETECTORS
 from relgraph.detectors.evidence.extraction import EvidenceExtractor

@@ -10,7 +10,7 @@ from relgraph.adaptive.inputs import SmoothInputs
 from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
 from relgraph.attacks.checked import judge, run_attack
-from relgraph.attacks.gradient import Pgd
+from relgraph.attacks.methods.gradient import Pgd
 from relgraph.attacks.threat import Threat
 from relgraph.detectors.built_in import DETECTORS
 from relgraph.models.networks import dense_head

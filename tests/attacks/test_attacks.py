@@ -1,25 +1,42 @@
+import numpy as np
 import pytest
 import torch
 import torchattacks
 from torch import nn
 
 from relgraph import Attack, plugins
-from relgraph.attacks.built_in import ATTACKS
-from relgraph.attacks.checked import judge, run_attack
-from relgraph.attacks.threat import Norm, Threat
+from relgraph.attacks.built_in import ATTACKS, Restartable, Targetable, threat_of
+from relgraph.attacks.checked import judge, prepare_attack, run_attack
+from relgraph.attacks.grid import levels_of
+from relgraph.attacks.methods.base import Means
+from relgraph.attacks.threat import MISCLASSIFICATION, Norm, Threat
 from relgraph.errors import InputError
+from relgraph.runtime import predict_logits
+from relgraph.runtime.borrowing import for_evaluation
+from relgraph.storage.tables import MemoryTable
 from tests.stages import digit_model
 
 QUICK = {
-    **{name: {"eps": 0.25} for name in ("fgsm", "bim", "pgd")},
+    **{name: {"eps": 0.25} for name in ("fgsm", "bim", "pgd", "mimic", "transfer")},
+    "eot": {"eps": 0.3, "transformations": ["blur", "noise"]},
+    "low-frequency": {"eps": 0.4, "scale": 0.5},
     "pgd-l2": {"eps": 1.5},
+    "patch": {"size": 4},
     "square": {"eps": 0.3, "queries": 150},
     "autoattack": {"eps": 0.2, "queries": 20, "steps": 10},
+    "hopskipjump": {"steps": 2},
 }
 
 
-def create(name, **options):
-    return plugins.create(ATTACKS[name].reference, QUICK.get(name, {}) | options)
+def create(name, model=None, images=None, **options):
+    """Ready for the model of digits, unless another is given. It is its own surrogate."""
+    attack = plugins.create(ATTACKS[name].reference, QUICK.get(name, {}) | options)
+    usual, *examples = digit_model()
+    model = usual if model is None else model
+    images = examples[0][-200:] if images is None else images
+    labels = predict_logits(model, images, 200).argmax(1)
+    table = MemoryTable({"image": images.contiguous().numpy(), "label": labels.numpy()})
+    return prepare_attack(attack, model, Means(table, for_evaluation(model)))
 
 
 def sample(count=48, n_classes=10):
@@ -55,7 +72,9 @@ def test_every_attack_fools_repeats_and_leaves_no_trace(name):
     )
 
 
-@pytest.mark.parametrize("name", ["pgd", "square", "autoattack"])
+@pytest.mark.parametrize(
+    "name", ["pgd", "eot", "sparse", "patch", "square", "autoattack", "hopskipjump"]
+)
 def test_another_seed_gives_other_copies(name):
     first, second = (run_attack(create(name), *sample(), seed=(seed,)).images for seed in (1, 2))
     assert not torch.equal(first, second)
@@ -66,7 +85,9 @@ def test_oblong_colour_images_in_any_memory_layout(name):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(4 * 4 * 18, 3))
     model.to(memory_format=torch.channels_last)
     images = torch.rand(6, 6, 20, 3).permute(0, 3, 1, 2)
-    assert run_attack(create(name), model, images, model(images).argmax(1)).success.any()
+    model[2].bias.data -= model(images).mean(0)
+    attack = create(name, model, torch.rand(40, 3, 6, 20))
+    assert run_attack(attack, model, images, model(images).argmax(1)).success.any()
     assert model.training and all(parameter.grad is None for parameter in model.parameters())
 
 
@@ -147,3 +168,83 @@ def test_normalised_images_are_refused():
     model, images, labels = sample()
     with pytest.raises(InputError, match="Normalisation belongs inside"):
         run_attack(create("fgsm"), model, (images - 0.5) / 0.2, labels)
+
+
+def with_setting(kind):
+    return [name for name, entry in ATTACKS.items() if issubclass(entry.settings, kind)]
+
+
+@pytest.mark.parametrize("name", with_setting(Targetable))
+def test_a_targeted_attack_counts_only_its_drawn_class(name, monkeypatch):
+    model, images, labels = sample()
+    attack, drawn = create(name, targeted=True, **STRONGER.get(name, {})), []
+    draw = type(attack).draw_targets
+    monkeypatch.setattr(type(attack), "draw_targets", lambda *a: drawn.append(draw(*a)) or drawn[0])
+    outcome = run_attack(attack, model, images, labels, levels=255)
+    assert (drawn[0] != labels).all() and len(drawn[0].unique()) > 5
+    assert torch.equal(outcome.success, outcome.source_correct & (outcome.predictions == drawn[0]))
+    assert outcome.success.float().mean() > (0.3 if name in ("fgsm", "patch") else 0.6)
+
+
+STRONGER = {
+    **{name: {"eps": 0.5} for name in ("fgsm", "bim", "pgd", "eot", "mimic", "transfer")},
+    "low-frequency": {"eps": 0.9},
+    "pgd-l2": {"eps": 3},
+    "square": {"eps": 0.5, "queries": 300},
+    "patch": {"size": 5},
+}
+
+
+@pytest.mark.parametrize("name", with_setting(Restartable))
+def test_restarts_keep_every_success_and_add_some(name):
+    weak = {"queries": 3} if name == "square" else {"steps": 1}
+    weak |= {"pgd": {"eps": 0.1}, "eot": {"eps": 0.1}, "pgd-l2": {"eps": 0.6}}.get(name, {})
+    once, often = (run_attack(create(name, restarts=n, **weak), *sample(200)) for n in (2, 8))
+    assert torch.equal(once.images[once.success], often.images[once.success])
+    assert often.success.sum() > once.success.sum()
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("levels", [255, 16])
+def test_copies_on_the_grid_survive_a_file_and_keep_their_budget_and_strength(name, levels):
+    model, images, labels = sample()
+    images, attack = (images * levels).round() / levels, create(name)
+    floats, outcome = (run_attack(attack, model, images, labels, levels=n) for n in (None, levels))
+    saved = (outcome.images.numpy() * levels).round().astype(np.uint8)
+    np.testing.assert_array_equal(saved / np.float32(levels), outcome.images)
+    threat_of(attack).check_budget(outcome.images - images, name)
+    assert torch.equal(
+        outcome.success, outcome.source_correct & (model(outcome.images).argmax(1) != labels)
+    )
+    assert outcome.success.sum() >= floats.success.sum() - (1 if levels == 255 else 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("deepfool", {}), ("cw", {}), ("cw", {"kappa": 0.05})]
+)
+def test_changes_far_below_one_step_still_fool_on_the_grid(name, options):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 47**2, 5))
+    images = torch.randint(256, (16, 3, 96, 96)) / 255
+    labels = model(images).argmax(1)
+    attack = plugins.create(ATTACKS[name].reference, options)
+    floats, grid = (run_attack(attack, model, images, labels, levels=n) for n in (None, 255))
+    plainly_rounded, lead = (
+        -MISCLASSIFICATION.margin(model(copies), labels) - options.get("kappa", 0)
+        for copies in ((floats.images * 255).round() / 255, grid.images)
+    )
+    assert (plainly_rounded < 0).float().mean() > 0.2 and grid.success.all() and (lead > 0).all()
+    assert (grid.sizes[Norm.L2] / floats.sizes[Norm.L2]).median() < 3
+
+
+def test_a_budget_below_one_step_is_refused():
+    with pytest.raises(InputError, match=r"steps of 1/255.*quantize: false"):
+        run_attack(create("pgd", eps=0.003), *sample(), levels=255)
+
+
+@pytest.mark.parametrize(
+    ("scale", "white", "levels"),
+    [(255, None, 255), (4095, 1, 4095), (65535, None, 65535), (16, 16, 16), (16, None, None)],
+)
+def test_the_grid_is_read_from_the_images(scale, white, levels):
+    assert levels_of(torch.randint(scale + 1, (2, 3, 8, 8)) / scale, white) == levels
+    assert levels_of(torch.rand(2, 3, 8, 8), white) is None

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from relgraph.attacks.checked import run_attack
-from relgraph.attacks.gradient import Fgsm
+from relgraph.attacks.methods.gradient import Fgsm
 from relgraph.attacks.store import open_adversarial_set
 from relgraph.errors import InputError
 from relgraph.models.store import load_model

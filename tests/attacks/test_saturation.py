@@ -69,9 +69,9 @@ def test_a_relu_on_the_maps_that_are_pooled_into_logits_is_no_saturation():
 @pytest.mark.parametrize("before", [lambda x: (x * 255).round() / 255, torch.detach])
 def test_a_model_without_gradients_is_left_to_square(before):
     model, (_, images, labels) = Around(before=before), sample()
-    for name in ATTACKS.keys() - {"square"}:
+    for name in ATTACKS.keys() - {"square", "hopskipjump"}:
         with pytest.raises(InputError, match=r"gradient is zero, NaN or missing.*`square`"):
-            run_attack(create(name), model, images, labels)
+            run_attack(create(name, model), model, images, labels)
     assert run_attack(create("square"), model, images, labels).success.sum() > 30
 
 

@@ -16,8 +16,8 @@ from relgraph.detectors.evidence.sets import Evidence
 from relgraph.detectors.statistics import conformal
 from relgraph.detectors.statistics.logistic import fit_logistic, logistic_score
 from relgraph.detectors.statistics.ranking import auroc
+from relgraph.runtime.filters import median_filter
 from relgraph.storage.tables import MemoryTable
-from relgraph.views.filters import median_filter
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(90) % 3 * 2

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from relgraph import Guard, RelgraphError
 from relgraph.attacks.checked import run_attack
-from relgraph.attacks.gradient import Bim
+from relgraph.attacks.methods.gradient import Bim
 from relgraph.detectors.statistics.conformal import expected_false_alarms
 from relgraph.guard.images import labelled_sample
 from tests.stages import QUICK, digit_guard, digit_model

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.graphs.settings import GraphSettings
-from relgraph.views import filters
+from relgraph.runtime import filters
 from relgraph.views.drawing import draw_views, keyed_generators
 from relgraph.views.settings import Kind, View
 from tests.reference.dense import as_dict

@@ -1,5 +1,6 @@
 from relgraph.pipeline.planning.resources import gpus_to_request
 from relgraph.pipeline.planning.plan import plan_or_exit
+from relgraph.pipeline.progress import show_progress
 from relgraph.pipeline.running import FOR_JOBS
 from relgraph.pipeline.planning.studies import STUDIES
 
@@ -45,12 +46,20 @@ def published_files():
     return files
 
 
+def start_progress():
+    if not workflow.output_settings.verbose:
+        jobs = workflow.dag.needrun_jobs()
+        show_progress(logger, {job.jobid: plan.effort(job.wildcards) for job in jobs})
+
+
 def print_summary():
     summary = Path("results/tables/summary.md")
     if Path(plan.marker).exists() and summary.exists():
         print(f"\n{summary.read_text(encoding='utf-8')}")
         print("Report: results/report.html")
-        print("Tables: results/tables/ (detection.csv has intervals, rates and notes)")
+        print("Tables: results/tables/ (evasion.md has each attack, and detection.csv every figure)")
         for experiment in plan.config.experiments:
             print(f"Guard, model, attacks, graphs and scores: results/{experiment.name}/")
         print(f"The next config replaces these. This one's results stay in {plan.home}/")
+        if plan.next_command:
+            print(f"Next, check your own images:\n  {plan.next_command}")

@@ -16,7 +16,9 @@ class AttackSettings(Settings):
     """What is known of an attack without running it."""
 
     norm: ClassVar[str] = Norm.LINF
-    """What a field named `eps` bounds: "linf" or "l2"."""
+    """What a field named `eps` bounds: "linf", "l2", or "l0" for a number of pixels."""
+    family: ClassVar[str] = ""
+    """Near relations share one, and are left out of fitting together. By default it is alone."""
     passes: ClassVar[int] = 100
     """Roughly how many forward passes an image costs, to estimate a job's run time."""
     follows_gradients: ClassVar[bool] = False

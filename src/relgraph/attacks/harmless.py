@@ -1,28 +1,48 @@
 """Changes that no attacker made, on which a detector should stay quiet."""
 
-import io
-from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal, cast
 
 import numpy as np
-from PIL import Image
+from pydantic import Field
 
+from relgraph.settings import Count, Settings, as_list
 from relgraph.storage.tables import Column, Derived, Table
 
-ChangeKind = Literal["noise", "jpeg"]
-JPEG_QUALITY = 75
+ChangeKind = Literal["noise", "blur", "jpeg", "resample", "light", "occlusion"]
+_AMOUNTS = {
+    "noise": (0.015, 0.03, 0.05, 0.08, 0.12),
+    "blur": (0.4, 0.6, 0.8, 1.1, 1.5),
+    "jpeg": (90, 75, 50, 30, 15),
+    "resample": (0.9, 0.75, 0.6, 0.5, 0.35),
+    "light": (0.1, 0.2, 0.3, 0.4, 0.5),
+    "occlusion": (0.01, 0.02, 0.04, 0.07, 0.1),
+}
+_MILD = 2
 
 
-@dataclass(frozen=True)
-class HarmlessChange:
+class HarmlessChange(Settings):
     kind: ChangeKind
-    eps: float = 0.0
+    severity: Annotated[Count, Field(le=5)] | None = None
+    """From 1 to 5, or a list of those. By default it is 2."""
 
-    def apply(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.kind == "jpeg":
-            return _jpeg(image)
-        # ±ε on every pixel: as large as FGSM's change, in a random direction.
-        return np.asarray(np.clip(image + self.eps * rng.choice([-1, 1], image.shape), 0, 1))
+    @property
+    def name(self) -> str:
+        return f"{self.kind}-{self.severity}" if self.severity else self.kind
+
+    @property
+    def amount(self) -> float:
+        return _AMOUNTS[self.kind][(self.severity or _MILD) - 1]
+
+
+def at_each_severity(given: object) -> list[object]:
+    """A config's list, with a change for each kind that stands alone and for each severity."""
+    changes: list[object] = []
+    for item in cast(list[object], as_list(given) or []):
+        if isinstance(item, dict) and isinstance(item.get("severity"), list) and item["severity"]:
+            changes += [item | {"severity": severity} for severity in item["severity"]]
+        else:
+            changes.append({"kind": item} if isinstance(item, str) else item)
+    return changes
 
 
 class Changed(Derived):
@@ -33,20 +53,11 @@ class Changed(Derived):
         self._change, self._seed = change, seed
 
     def take(self, column: str, rows: np.ndarray) -> Column:
-        if column != "image":
+        if column != "image" or not len(rows):
             return self._table.take(column, rows)
+        from relgraph.attacks.corruptions import corrupt  # most detectors' jobs do without torch
+
         images = self._table.read(column, rows).copy()
         for image, source in zip(images, self._table.read("source_id", rows), strict=True):
-            image[:] = self._change.apply(image, np.random.default_rng([self._seed, source]))
+            image[:] = corrupt(image, self._change.kind, self._change.amount, (self._seed, source))
         return images
-
-
-def _jpeg(image: np.ndarray) -> np.ndarray:
-    if len(image) not in (1, 3):
-        return np.concatenate([_jpeg(channel[None]) for channel in image])
-    pixels = (image * 255).round().astype(np.uint8).transpose(1, 2, 0)
-    encoded = io.BytesIO()
-    Image.fromarray(pixels if len(image) == 3 else pixels[..., 0]).save(
-        encoded, "JPEG", quality=JPEG_QUALITY
-    )
-    return np.asarray(np.atleast_3d(np.asarray(Image.open(encoded))).transpose(2, 0, 1) / 255)

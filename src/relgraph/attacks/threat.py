@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -16,34 +16,50 @@ _ROUNDING = 1e-5
 
 
 class Norm(StrEnum):
+    L0 = "l0"
+    """The number of pixels that change, in any channel."""
     L2 = "l2"
     LINF = "linf"
 
     def sizes(self, changes: Tensor) -> Tensor:
         """One for each image."""
+        if self is Norm.L0:
+            return (changes.abs() > _ROUNDING).any(1).flatten(1).sum(1).float()
         sizes: Tensor = changes.flatten(1).norm({"l2": 2, "linf": math.inf}[self], dim=1)
         return sizes
 
 
 class Criterion(Protocol):
-    def is_met(self, logits: Tensor, labels: Tensor) -> Tensor: ...
+    """`classes` has each image's label, or its target where the attack has one."""
 
-    def margin(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def is_met(self, logits: Tensor, classes: Tensor) -> Tensor: ...
+
+    def margin(self, logits: Tensor, classes: Tensor) -> Tensor:
         """How far each copy is from success, with gradients. It is negative past that point."""
 
 
 class Misclassification:
     """Any class but the label."""
 
-    def is_met(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return logits.argmax(1) != labels
+    def is_met(self, logits: Tensor, classes: Tensor) -> Tensor:
+        return logits.argmax(1) != classes
 
-    def margin(self, logits: Tensor, labels: Tensor) -> Tensor:
-        others = logits.scatter(1, labels[:, None], -math.inf)
-        return logits.gather(1, labels[:, None])[:, 0] - others.amax(1)
+    def margin(self, logits: Tensor, classes: Tensor) -> Tensor:
+        others = logits.scatter(1, classes[:, None], -math.inf)
+        return logits.gather(1, classes[:, None])[:, 0] - others.amax(1)
 
 
-MISCLASSIFICATION = Misclassification()
+class Targeting:
+    """One class that was chosen beforehand."""
+
+    def is_met(self, logits: Tensor, classes: Tensor) -> Tensor:
+        return logits.argmax(1) == classes
+
+    def margin(self, logits: Tensor, classes: Tensor) -> Tensor:
+        return -MISCLASSIFICATION.margin(logits, classes)
+
+
+MISCLASSIFICATION, TARGETING = Misclassification(), Targeting()
 
 
 @dataclass(frozen=True)
@@ -52,11 +68,26 @@ class Threat:
     eps: float | None = None
     """None for an attack that seeks the smallest change."""
     criterion: Criterion = MISCLASSIFICATION
+    confidence: float = 0.0
+    """The margin in logits that the attack seeks beyond success."""
+    levels: int | None = None
+    """Pixels are multiples of 1 / `levels`, such as 255. None leaves them floats."""
 
-    @classmethod
-    def of(cls, attack: object) -> Self:
-        """By its `norm` and `eps`, which is all that a plug-in has to declare."""
-        return cls(Norm(getattr(attack, "norm", cls.norm)), getattr(attack, "eps", None))
+    @property
+    def is_targeted(self) -> bool:
+        return self.criterion is TARGETING
+
+    def on_grid(self, levels: int | None) -> Self:
+        """With an L∞ budget cut down to whole steps, so that rounding stays within it."""
+        if levels is None or self.eps is None or self.norm is Norm.L0:
+            return replace(self, levels=levels)
+        if not (n_steps := math.floor(self.eps * levels * (1 + _ROUNDING))):
+            raise InputError(
+                f"an ε of {self.eps:g} allows no change to pixels that move in steps of "
+                f"1/{levels}. Raise it, or set `quantize: false`"
+            )
+        eps = n_steps / levels if self.norm is Norm.LINF else self.eps
+        return replace(self, eps=eps, levels=levels)
 
     def check_budget(self, changes: Tensor, what: str) -> None:
         largest = float(self.norm.sizes(changes).max())

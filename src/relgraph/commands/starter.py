@@ -31,7 +31,7 @@ experiments:
       # Classes are numbered in the order of their names, unless you give each one's output:
       # classes: {{cat: 1, dog: 0}}
 
-    # ε is on the scale [0, 1]. Other methods: bim, square, autoattack.
+    # ε is on the scale [0, 1]. It may be a list, and docs/attacks.md has further methods.
     attacks:
       - {{method: fgsm, eps: 8/255}}
       - {{method: pgd, eps: 8/255}}
@@ -39,8 +39,11 @@ experiments:
       - {{method: pgd-l2, eps: 0.5}}
       - deepfool
       - cw
+      - {{method: eot, eps: 4/255}}
+      - {{method: low-frequency, eps: 8/255}}
+      - patch
 
-    # `fused` becomes results/mine/guard.safetensors. Without this line, every detector runs.
+    # `fused` becomes results/mine/guard.safetensors. Without this line, the usual detectors run.
     detectors: [fused, lr-degree, mahalanobis, squeeze]
 """
 

@@ -49,7 +49,9 @@ def fit_on_each(
         prepared = {}
         if "reference" in detector.needs:
             assert reference is not None
-            prepared = detector.prepare(Reference.read(reference), seed)
+            prepared = detector.prepare(
+                Reference.read(replace(clean.evidence, table=reference)), seed
+            )
         batches = list(_measure_fit_parts(detector, prepared, ordered))
     except UndefinedDetectorError as error:
         return [error] * len(choices)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from relgraph.settings import Settings
 
-NEEDS = ("graphs", "importance", "views", "reference", "images", "model", "gpu")
+NEEDS = ("graphs", "importance", "views", "reference", "images", "model", "witness", "gpu")
 FIT_BYTES = 512 << 20
 """The most that the features of the fit part take in memory."""
 

@@ -1,12 +1,10 @@
 """The two files of a detector's job: each fit's state, and its scores."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
-from enum import StrEnum
 from pathlib import Path
 
 from relgraph import plugins
 from relgraph.detectors.fitted import FittedDetector
+from relgraph.detectors.protocol import FitRecord
 from relgraph.errors import UndefinedDetectorError
 from relgraph.settings import Json
 from relgraph.storage.header import Format
@@ -15,48 +13,6 @@ from relgraph.storage.tensors import Arrays, read_tensors, under_prefix, with_pr
 DETECTOR = Format("detector", 1)
 SCORES = Format("scores", 1)
 CALIBRATION = "calibration"
-
-
-class FittedOn(StrEnum):
-    """Which attacks a fit has seen, from the point of view of the tested one."""
-
-    SAME = "same"
-    ALL = "all"
-    OTHERS = "others"
-    CLEAN = "clean"
-
-
-DEPLOYABLE = FittedOn.ALL, FittedOn.CLEAN
-"""Where one fit serves against every attack."""
-
-
-@dataclass
-class FitRecord:
-    attacks: list[str]
-    uses: list[tuple[FittedOn, str]]
-    """The rows of the tables that it serves, each with its tested attack."""
-    note: str = ""
-    state: Arrays = field(default_factory=dict)
-    scores: Arrays = field(default_factory=dict)
-    """Of the calibration images, and of each set's test part. Empty for an undefined fit."""
-
-    @property
-    def is_deployable(self) -> bool:
-        return any(fitted_on in DEPLOYABLE for fitted_on, _ in self.uses)
-
-
-def fitting_sets(attacks: list[str], learns_from_attacks: bool) -> list[FitRecord]:
-    """Each distinct choice of attacks that the protocol fits on."""
-    uses: dict[tuple[str, ...], list[tuple[FittedOn, str]]] = defaultdict(list)
-    for tested in attacks:
-        if learns_from_attacks:
-            uses[tuple(attacks)].append((FittedOn.ALL, tested))
-            uses[tested,].append((FittedOn.SAME, tested))
-            if others := tuple(name for name in attacks if name != tested):
-                uses[others].append((FittedOn.OTHERS, tested))
-        else:
-            uses[()].append((FittedOn.CLEAN, tested))
-    return [FitRecord(list(names), rows) for names, rows in uses.items()]
 
 
 def write_fits(

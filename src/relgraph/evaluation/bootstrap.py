@@ -1,6 +1,7 @@
 """AUROC under resampling of source images, each of which brings its attacked copies along."""
 
 import numpy as np
+from scipy.special import betaincinv
 
 N_RESAMPLES = 1000
 
@@ -31,6 +32,12 @@ class Resampling:
         wins = ((below[left] + below[right]) * weights).sum(0, dtype=np.int64)
         pairs = 2 * weights.sum(0, dtype=np.int64) * below[-1]
         return np.asarray(np.divide(wins, pairs, out=np.full(N_RESAMPLES, np.nan), where=pairs > 0))
+
+
+def jeffreys_draws(count: int, total: int, seed: int) -> np.ndarray:
+    """Plausible values of a share. Unlike resamples, they spread even where the count is 0."""
+    quantiles = np.random.default_rng(seed).permutation(N_RESAMPLES) + 0.5
+    return np.asarray(betaincinv(count + 0.5, total - count + 0.5, quantiles / N_RESAMPLES))
 
 
 def interval(resampled: np.ndarray) -> tuple[float, float]:

@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from relgraph.attacks.harmless import HarmlessChange
 from relgraph.settings import Json
 
 TABLES = (
+    "overview",
     "detection",
     "detection-by-seed",
+    "evasion",
+    "auroc",
     "differences",
     "attacks",
     "false-alarms",
@@ -29,8 +33,10 @@ class RunDescription:
     key: str
     """What the names of its files start with."""
     attacks: list[tuple[str, Json]]
-    changes: list[str]
+    changes: list[HarmlessChange]
     detectors: list[str]
     adaptive: list[Json]
+    series: list[list[str]]
+    """The attacks that differ only in ε."""
     variant: str = ""
     """In a study."""

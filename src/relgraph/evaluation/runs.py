@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from relgraph.attacks.store import open_adversarial_set
 from relgraph.data.split import Part
 from relgraph.data.store import Dataset
 from relgraph.detectors.evidence.sets import CLEAN
-from relgraph.detectors.store import DEPLOYABLE, FittedOn, StoredDetector
+from relgraph.detectors.protocol import DEPLOYABLE, FittedOn
+from relgraph.detectors.store import StoredDetector
 from relgraph.evaluation.description import Files, RunDescription
 from relgraph.graphs.store import GRAPH_STORE, stored_layout
 from relgraph.storage.reader import Store
@@ -38,8 +40,10 @@ class Case:
 class Run:
     def __init__(self, description: RunDescription, files: Files) -> None:
         self.experiment, self.seed = description.experiment, description.seed
-        self.attacks, self.changes = dict(description.attacks), description.changes
+        self.attacks = dict(description.attacks)
+        self.changes = {change.name: change for change in description.changes}
         self.adaptive, self.files = description.adaptive, under_prefix(description.key, files)
+        self.series = description.series
         self.dataset = Dataset(self.files["dataset"][0])
         self.graphs = {
             name: Store(self.files[f"graphs/{name}"], GRAPH_STORE)
@@ -54,6 +58,8 @@ class Run:
             rows = store.where("part", Part.TEST)
             self.test[name] = {c: rows.read(c) for c in ("source_id", "label", "prediction")}
         self.correct = self.test[CLEAN]["label"] == self.test[CLEAN]["prediction"]
+        calibration = self.graphs[CLEAN].where("part", Part.CALIBRATION)
+        self.correct_in_calibration = calibration.read("label") == calibration.read("prediction")
         self.detectors = {
             n: StoredDetector(*self.files[f"scores/{n}"]) for n in description.detectors
         }
@@ -63,6 +69,22 @@ class Run:
         clean = self.test[CLEAN]["source_id"]
         order = np.argsort(clean)
         return order[np.searchsorted(clean, self.test[name]["source_id"], sorter=order)]
+
+    def class_name(self, output: int) -> str:
+        """The dataset's name for one of the model's outputs."""
+        return self._class_names.get(output, f"class {output}")
+
+    @cached_property
+    def _class_names(self) -> dict[int, str]:
+        outputs, classes = (t.read("label") for t in (self.graphs[CLEAN], self.dataset.held_out))
+        return {int(o): self.dataset.classes[c] for o, c in zip(outputs, classes, strict=True)}
+
+    def tried(self, attack: str) -> np.ndarray:
+        """Which clean test images are classified correctly, and were given to the attack."""
+        given = [
+            each for shard in self.adversarial[attack].shards for each in shard.header["tested"]
+        ]
+        return np.asarray(np.isin(self.test[CLEAN]["source_id"], given) & self.correct)
 
     def cases(self) -> Iterator[Case]:
         for detector, stored in self.detectors.items():

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from relgraph.detectors.store import FittedOn, StoredDetector
+from relgraph.detectors.protocol import FittedOn
+from relgraph.detectors.store import StoredDetector
 from relgraph.evaluation import summaries
 from relgraph.evaluation.description import Files, RunDescription
 from relgraph.evaluation.detection import detection_by_seed, over_seeds

@@ -11,13 +11,14 @@ from relgraph.data.store import file_names
 from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.detectors.statistics.conformal import expected_false_alarms, p_values
 from relgraph.detectors.store import CALIBRATION
-from relgraph.evaluation.detection import flagged_share
+from relgraph.evaluation.detection import RATE, flagged_share
 from relgraph.evaluation.runs import Run
 from relgraph.settings import Json
 from relgraph.storage.reader import Store
 from relgraph.storage.tables import Chain
 
-RATE = 0.05
+OF_CORRECT = "_correct"
+"""Ends the name of a share that is taken among the images still classified correctly."""
 _MAX_VALUES = 20_000_000
 
 
@@ -51,12 +52,20 @@ def false_alarms(runs: Sequence[Run]) -> pd.DataFrame:
         for case in run.deployable_cases():
             row = {"experiment": run.experiment, "seed": run.seed, "detector": case.detector}
             if case.scores:
-                clean = case.scores[CLEAN]
-                low, high = expected_false_alarms(len(case.scores[CALIBRATION]), len(clean), RATE)
-                row[CLEAN] = flagged_share(case, clean, RATE)
-                row |= {"clean_low": low, "clean_high": high}
-                row["mistakes"] = flagged_share(case, clean[~run.correct], RATE)
-                row |= {name: flagged_share(case, case.scores[name], RATE) for name in run.changes}
+                calibration, clean = case.scores[CALIBRATION], case.scores[CLEAN]
+                low, high = expected_false_alarms(len(calibration), len(clean), RATE)
+                row |= {
+                    CLEAN: flagged_share(calibration, clean),
+                    "clean_low": low,
+                    "clean_high": high,
+                }
+                row["mistakes"] = flagged_share(calibration, clean[~run.correct])
+                for name in (CLEAN, *run.changes):
+                    is_correct = run.test[name]["label"] == run.test[name]["prediction"]
+                    row[name] = flagged_share(calibration, case.scores[name])
+                    row[name + OF_CORRECT] = flagged_share(
+                        calibration, case.scores[name][is_correct]
+                    )
             rows.append(row)
     return pd.DataFrame(rows)
 

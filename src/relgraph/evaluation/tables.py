@@ -1,28 +1,36 @@
 """Writing every table of a run."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from relgraph.detectors.store import FittedOn
 from relgraph.evaluation import summaries
-from relgraph.evaluation.detection import detection_by_seed, differences, over_seeds
+from relgraph.evaluation.detection import RESAMPLED, detection_by_seed, differences, over_seeds
 from relgraph.evaluation.formats import to_csv, to_markdown
-from relgraph.evaluation.runs import WORST_CASE, Run
+from relgraph.evaluation.overview import by_attack, overview
+from relgraph.evaluation.runs import Run
+from relgraph.evaluation.verdict import LEGEND, readable, verdict
 from relgraph.storage.atomic import write_text
+
+_LINE = 100
 
 
 def write_tables(runs: Sequence[Run], folder: Path) -> None:
     by_seed = detection_by_seed(runs)
     detection = over_seeds(by_seed)
+    false_alarms, adaptive = summaries.false_alarms(runs), summaries.adaptive(runs)
     tables = {
-        "detection": detection.drop(columns="resampled"),
-        "detection-by-seed": by_seed.drop(columns="resampled"),
+        "overview": overview(detection, false_alarms, adaptive),
+        "detection": detection.drop(columns=RESAMPLED),
+        "detection-by-seed": by_seed.drop(columns=RESAMPLED),
+        "evasion": by_attack(detection, "evasion"),
+        "auroc": by_attack(detection, "auroc"),
         "differences": differences(detection),
         "attacks": summaries.attacks(runs),
-        "false-alarms": summaries.false_alarms(runs),
-        "adaptive": summaries.adaptive(runs),
+        "false-alarms": false_alarms,
+        "adaptive": adaptive,
         "degree-shifts": summaries.degree_shifts(runs),
         "cost": summaries.cost(runs),
     }
@@ -31,26 +39,16 @@ def write_tables(runs: Sequence[Run], folder: Path) -> None:
         write_text(folder / f"{name}.md", to_markdown(table))
     for number, run in enumerate(runs):
         write_text(folder / f"scores-{number}.csv", to_csv(summaries.scores(run)))
-    write_text(folder / "summary.md", summary(detection, tables["attacks"]))
+    write_text(folder / "summary.md", summary(tables))
 
 
-def summary(detection: pd.DataFrame, attacks: pd.DataFrame) -> str:
-    """AUROC by detector and attack, for each experiment and way of fitting."""
-    titles = {
-        FittedOn.SAME: "fitted on the tested attack",
-        FittedOn.ALL: "fitted once on all attacks",
-    }
-    blocks = []
-    for experiment, rows in detection.groupby("experiment", sort=False):
-        accuracy = attacks.loc[attacks["experiment"] == experiment, "model_accuracy"].mean()
-        blocks.append(f"{experiment}: the model is {accuracy:.1%} accurate on clean images\n")
-        for fitted_on, title in titles.items():
-            shown = rows[rows["fitted_on"].isin([fitted_on, FittedOn.CLEAN])]
-            if fitted_on is FittedOn.SAME:
-                shown = shown[shown["attack"] != WORST_CASE]
-            grid = shown.pivot(index="detector", columns="attack", values="auroc")
-            grid = grid.loc[shown["detector"].unique(), shown["attack"].unique()]
-            blocks.append(f"{experiment}: AUROC, {title}\n\n{to_markdown(grid.reset_index())}")
-    if detection["auroc"].isna().any():
-        blocks.append("An empty cell is undefined: its note in detection.csv says why.\n")
-    return "\n".join(blocks)
+def summary(tables: Mapping[str, pd.DataFrame]) -> str:
+    """What the terminal shows at the end of a run."""
+    blocks, accuracies = [], tables["attacks"].groupby("experiment")["model_accuracy"].mean()
+    for name, rows in tables["overview"].groupby("experiment", sort=False):
+        opening = f"{name}: the model is {accuracies[name]:.1%} accurate. {verdict(rows)}"
+        blocks += [f"{textwrap.fill(opening, _LINE)}\n", to_markdown(readable(rows))]
+    legend = LEGEND
+    if tables["overview"]["evasion"].isna().any():
+        legend += " An empty cell is undefined: its note in detection.csv says why."
+    return "\n".join([*blocks, f"{textwrap.fill(legend, _LINE)}\n"])

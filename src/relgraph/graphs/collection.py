@@ -122,6 +122,11 @@ class Graphs:
         """The image that an input is, or is a copy of. Only a pipeline's store has it."""
         return self._stored("source_id")
 
+    @property
+    def part(self) -> np.ndarray:
+        """2 for the fit part, 3 for calibration and 4 for test. Only a pipeline's store has it."""
+        return self._stored("part")
+
     def _stored(self, column: str) -> np.ndarray:
         if column not in self.table.columns:
             raise AttributeError(f"only the graphs in a pipeline's store have a {column}")

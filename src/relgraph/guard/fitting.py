@@ -1,8 +1,10 @@
 """The sets that a guard is fitted on, made in memory as the pipeline's stages make them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,14 +13,15 @@ from tqdm.auto import tqdm
 
 from relgraph import plugins
 from relgraph.attacks.base import Attack
-from relgraph.attacks.checked import batch_seed, images_and_labels, run_attack
-from relgraph.attacks.threat import Threat
-from relgraph.config import AttackEntry
+from relgraph.attacks.built_in import check_feasible, threat_of
+from relgraph.attacks.checked import batch_seed, images_and_labels, prepare_attack, run_attack
+from relgraph.attacks.methods.base import Means
 from relgraph.data.split import CALIBRATION_SHARE, Part, shuffle_splits, split_held_out
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.sets import CLEAN, Evidence, InputSet, Role
 from relgraph.detectors.fitted import FittedDetector
 from relgraph.detectors.statistics.conformal import images_needed
+from relgraph.entries import AttackEntry
 from relgraph.errors import InputError
 from relgraph.graphs.extractor import why_no_graphs
 from relgraph.graphs.store import degree_columns
@@ -26,16 +29,15 @@ from relgraph.guard.summary import HeldBack
 from relgraph.runtime import batch_size, predict_logits
 from relgraph.settings import Json
 from relgraph.storage.tables import Chain, MemoryTable, SideBySide, Table, image_shape
-from relgraph.views.filters import reduce_depth
 
 FEWEST_IMAGES = 200
 # Edge lists and attacked images would take many times the memory of the statistics.
 _NOT_KEPT = {"target", "relevance", "out_degree", "image", "node_activations"}
 
 
-def default_attacks(eps: float, n_values: int) -> list[Json]:
+def default_attacks(eps: float, n_values: int, levels: int | None) -> list[Json]:
     """At 8/255 on 3×32×32 these are the benchmark's, with PGD-L2 at about 0.5."""
-    return [
+    attacks: list[Json] = [
         {"method": "fgsm", "eps": eps},
         {"method": "pgd", "eps": eps},
         {"name": "pgd-small", "method": "pgd", "eps": eps / 4},
@@ -43,6 +45,8 @@ def default_attacks(eps: float, n_values: int) -> list[Json]:
         {"method": "deepfool"},
         {"method": "cw"},
     ]
+    # A budget below one step of the grid is of use only to an attacker who can send floats.
+    return [a | {"quantize": bool(levels and a.get("eps", 1) * levels > 1 - 1e-6)} for a in attacks]
 
 
 def split_sample(
@@ -67,27 +71,35 @@ def make_sets(
     sample: Table,
     attacks: Sequence[AttackEntry],
     fits_on_attacks: bool,
+    levels: int | None,
     seed: int,
     progress: bool,
 ) -> list[InputSet]:
     """The clean set, and then each attack's."""
     held_out, plans = sample.select(sample.read("part") >= Part.FIT), {}
     used = (Part.FIT, Part.TEST) if fits_on_attacks else (Part.TEST,)
+    means = Means(sample.where("part", Part.REFERENCE))
     for entry in attacks:
-        attack: Attack = plugins.create(entry.reference, entry.options)
+        created = plugins.create(entry.reference, entry.options)
+        attack = prepare_attack(created, extractor.model, means, seed)
+        grid = None if entry.quantize is False else levels
+        check_feasible(attack, cast(tuple[int, int], image_shape(sample)[1:]), grid)
         sources = held_out.select(slice(entry.max_images))
         # A random start depends on the batch, so such an attack gets the pipeline's batches.
-        may_skip = attack.is_deterministic or not fits_on_attacks
-        plans[entry.name] = sources.where("part", *used) if may_skip else sources, attack
+        repeats = attack.is_deterministic and not threat_of(attack).is_targeted
+        sources = sources.where("part", *used) if repeats or not fits_on_attacks else sources
+        plans[entry.name] = sources, partial(_copies, attack, extractor.model, grid, seed)
     total = len(held_out) + sum(len(sources) for sources, _ in plans.values())
     size = batch_size(extractor.model, image_shape(sample))
     with tqdm(total=total, desc="Fitting the guard", unit="image", disable=not progress) as bar:
 
-        def extract(sources: Table, attack: Attack | None = None) -> Evidence:
+        def extract(
+            sources: Table, attack: Callable[[Table, int], Table] | None = None
+        ) -> Evidence:
             parts = [_statistics(extractor, sources.select(slice(0)))]
             for index, batch in enumerate(sources.batches(size)):
-                made = _copies(attack, extractor.model, batch, seed, index) if attack else batch
-                parts.append(_statistics(extractor, made.where("part", *used) if attack else made))
+                made = attack(batch, index).where("part", *used) if attack else batch
+                parts.append(_statistics(extractor, made))
                 bar.update(len(batch))
             return replace(parts[0], table=Chain([part.table for part in parts]))
 
@@ -101,9 +113,8 @@ def score_held_back(
     clean, *attacked = (inputs.evidence.part(Part.TEST) for inputs in sets)
     held_back = HeldBack(detector.score(clean), clean.table.read("label"), {}, {})
     for entry, copies in zip(attacks, attacked, strict=True):
-        scores, rounded = detector.score(copies), _is_rounded(copies.table)
-        for name, rows in ((entry.name, ~rounded), (f"{entry.name}, 8 bits", rounded)):
-            held_back.attacked[name], held_back.threats[name] = scores[rows], entry.description()
+        held_back.attacked[entry.name] = detector.score(copies)
+        held_back.threats[entry.name] = entry.description()
     return held_back
 
 
@@ -119,24 +130,17 @@ def normal_graphs(extractor: EvidenceExtractor, sample: Table, clean: Evidence) 
     return Evidence(Chain(tables), graphs.layout)
 
 
-def _copies(attack: Attack, model: nn.Module, batch: Table, seed: int, index: int) -> Table:
+def _copies(
+    attack: Attack, model: nn.Module, levels: int | None, seed: int, batch: Table, index: int
+) -> Table:
     """The successful ones."""
     images, labels = images_and_labels(batch)
     inside = images.clamp(0, 1)  # a transform's resizing may overshoot, in copies as well
-    outcome = run_attack(attack, model, inside, labels, batch_seed(seed, index))
-    copies, rounded = outcome.images, _is_rounded(batch)
-    copies[rounded] = reduce_depth(copies[rounded], 8)
-    copies += images - inside
-    is_met = Threat.of(attack).criterion.is_met(predict_logits(model, copies, len(copies)), labels)
-    made = SideBySide(MemoryTable({"image": copies.numpy()}), batch)
-    return made.select((outcome.source_correct & is_met).numpy())
-
-
-def _is_rounded(copies: Table) -> np.ndarray:
-    """Every other held-back copy is rounded to 8 bits, as a saved file is, for the summary."""
-    return np.asarray(
-        np.logical_and(copies.read("part") == Part.TEST, copies.read("source_id") % 2)
-    )
+    outcome = run_attack(attack, model, inside, labels, batch_seed(seed, index), levels)
+    copies, success = outcome.images + (images - inside), outcome.success
+    if not torch.equal(images, inside):
+        success &= predict_logits(model, copies, len(copies)).argmax(1) != labels
+    return SideBySide(MemoryTable({"image": copies.numpy()}), batch).select(success.numpy())
 
 
 def _statistics(extractor: EvidenceExtractor, batch: Table) -> Evidence:

@@ -13,7 +13,8 @@ from pydantic import Field
 from torch import nn
 
 from relgraph import plugins
-from relgraph.config import AttackEntry, Views, check_names, parse_settings
+from relgraph.attacks.grid import grid_of
+from relgraph.config import Views, parse_settings
 from relgraph.data.decoding.recipe import FileSettings
 from relgraph.data.duplicates import Seen, image_digests
 from relgraph.data.split import Part
@@ -22,6 +23,7 @@ from relgraph.detectors.built_in import DETECTORS
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.reference import reference_activations
 from relgraph.detectors.fitting import fit_detector
+from relgraph.entries import AttackEntry, Attacks
 from relgraph.errors import CalibrationError, InputError, UndefinedDetectorError
 from relgraph.graphs.settings import GraphSettings
 from relgraph.guard import fitting
@@ -44,7 +46,7 @@ from relgraph.views.store import KEY_BYTES
 class _Options(Preprocessing, FileSettings):
     fpr: Share
     eps: Positive = Field(le=1)
-    attacks: list[AttackEntry] = Field(default=[], min_length=1)
+    attacks: Attacks | None = None
     views: Views
     graph: GraphSettings
     detector: Literal["fused", "fused-nograph", "stability"]
@@ -105,11 +107,14 @@ class Guard(GuardState):
             images, labels, options.max_images, np.random.default_rng(seed)
         )
         form = served.tensor_form(pixels, options, options.crop)
+        sample = fitting.split_sample(form.to_unit(pixels), classes, positions, options.fpr, seed)
+        levels = grid_of(sample.select(sample.read("part") >= Part.FIT), options.white)
         entries = options.attacks or [
-            AttackEntry(**a) for a in fitting.default_attacks(options.eps, pixels[0].numel())
+            AttackEntry(**a)
+            for a in fitting.default_attacks(options.eps, pixels[0].numel(), levels)
         ]
-        if any(entry.path or entry.is_adaptive for entry in check_names(entries)):
-            raise InputError("adaptive attacks and sets made elsewhere need the pipeline")
+        if any(entry.path or entry.is_adaptive or entry.is_transfer for entry in entries):
+            raise InputError("`adaptive`, `transfer` and sets made elsewhere need the pipeline")
         method: Detector = plugins.create(DETECTORS[options.detector].reference, {})
         with undisturbed():
             classifier = wrap(model, **_preprocessing(model, options, served))
@@ -117,13 +122,10 @@ class Guard(GuardState):
             extractor = EvidenceExtractor(
                 classifier, method.needs, options.graph, options.views, key
             )
-            sample = fitting.split_sample(
-                form.to_unit(pixels), classes, positions, options.fpr, seed
-            )
             extractor.batch_size(form.recipe.shape)  # words a wrong shape, or a missing rule
             check_model(classifier, sample, check_accuracy)
             sets = fitting.make_sets(
-                extractor, sample, entries, method.learns_from_attacks, seed, progress
+                extractor, sample, entries, method.learns_from_attacks, levels, seed, progress
             )
             reference = reference_activations(classifier, sample.where("part", Part.REFERENCE))
             try:

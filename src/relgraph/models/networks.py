@@ -102,3 +102,24 @@ class Classifier(nn.Module):
         if isinstance(logits, Tensor) and logits.element_size() != images.element_size():
             logits = logits.to(images.dtype)  # from a network that casts by itself
         return logits if self.outputs is None else logits.index_select(1, self.outputs)
+
+
+class Reordered(nn.Module):
+    """Puts a model's `outputs` at the `places` of another's. The other classes are far behind."""
+
+    outputs: Tensor
+    columns: Tensor
+
+    def __init__(
+        self, model: nn.Module, outputs: Sequence[int], places: Sequence[int], width: int
+    ) -> None:
+        super().__init__()
+        self.model, columns = model, torch.full((width,), len(outputs))
+        columns[list(places)] = torch.arange(len(places))
+        self.register_buffer("outputs", torch.tensor(outputs))
+        self.register_buffer("columns", columns)
+
+    def forward(self, images: Tensor) -> Tensor:
+        shared: Tensor = self.model(images).index_select(1, self.outputs)
+        absent = shared.detach().amin(1, keepdim=True) - 30
+        return torch.cat([shared, absent], 1).index_select(1, self.columns)

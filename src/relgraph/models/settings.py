@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, JsonValue, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from relgraph.plugins import source_file
 from relgraph.settings import (
@@ -22,6 +22,18 @@ MODEL = Format("model", 1)
 """Its header holds these settings, and is read without torch."""
 
 
+class AdversarialTraining(Settings):
+    eps: Annotated[Positive, Field(le=1)] = 8 / 255
+    """The L∞ bound of the PGD that every batch gets. It rises from 0 over the first third."""
+    steps: Count = 7
+
+
+def _eps_alone(given: object) -> object:
+    if isinstance(given, bool):
+        return {} if given else None
+    return {"eps": given} if isinstance(given, str | int | float) else given
+
+
 class TrainingSettings(Settings):
     epochs: Count = 15
     batch_size: Count = 64
@@ -30,6 +42,10 @@ class TrainingSettings(Settings):
     weight_decay: NonNegative = 0.01
     augment: Annotated[list[Literal["shift", "mirror"]], BeforeValidator(as_list)] = []  # noqa: RUF012
     """Random changes to each training image."""
+    adversarial: Annotated[AdversarialTraining | None, BeforeValidator(_eps_alone)] = None
+    """Train on attacked images (Madry et al. 2018), which gives a robust model."""
+    max_images: Count | None = None
+    """Train this model on at most so many of the training images."""
 
 
 class Preprocessing(Settings):
@@ -101,6 +117,9 @@ class ModelSettings(Preprocessing):
             raise ValueError("`finetune` needs a `head`: [] is a single dense layer")
         if self.train != TrainingSettings() and not self.trains:
             raise ValueError("`train` has no effect: this model is used with the weights it has")
-        if self.train.augment and self.head is not None and not self.finetune:
-            raise ValueError("`augment` needs `finetune`: a frozen backbone sees each image once")
+        for name in ("augment", "adversarial"):
+            if getattr(self.train, name) and self.head is not None and not self.finetune:
+                raise ValueError(
+                    f"`{name}` needs `finetune`: a frozen backbone sees each image once"
+                )
         return self

@@ -1,7 +1,7 @@
 """Seeded training that resumes from its last finished epoch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +21,17 @@ _CHECKPOINT = Format("checkpoint", 1)
 _SHUFFLE_BYTES = 64 << 20
 _WARM_UP = 0.1
 
+Adversary = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
+"""Changes a batch, given the model, the images, their labels and the share of training done."""
+
 
 def train(
-    model: nn.Module, examples: Table, settings: TrainingSettings, seed: int, checkpoint: Path
+    model: nn.Module,
+    examples: Table,
+    settings: TrainingSettings,
+    seed: int,
+    checkpoint: Path,
+    adversary: Adversary | None = None,
 ) -> None:
     """Train on the columns `image` and `label`, whose rows are already in random order."""
     device = device_of(model)
@@ -40,8 +48,10 @@ def train(
                 seen += len(labels)
                 progress = (epoch + seen / len(examples)) / settings.epochs
                 optimizer.param_groups[0]["lr"] = settings.learning_rate * _rate(progress)
-                logits = model(_augment(images, settings.augment))
-                loss = functional.cross_entropy(logits, labels)
+                images = _augment(images, settings.augment)
+                if adversary is not None:
+                    images = adversary(model, images, labels, progress)
+                loss = functional.cross_entropy(model(images), labels)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()

@@ -16,6 +16,8 @@ from relgraph.graphs.layout import Layout
 from relgraph.storage.atomic import atomic_path
 
 CLEAN_COLOUR, ATTACK_COLOUR = "#1f6fb2", "#d1495b"
+WIDTH = 10
+"""Of the report's figures, in inches."""
 _EDGES_DRAWN = 600
 _LABELLED_LAYERS = 12
 

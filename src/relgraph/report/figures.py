@@ -13,18 +13,24 @@ from sklearn.metrics import roc_curve
 from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.detectors.statistics.conformal import threshold
 from relgraph.detectors.store import CALIBRATION
+from relgraph.evaluation.detection import RATE
 from relgraph.evaluation.runs import WORST_CASE, Run
-from relgraph.evaluation.summaries import RATE
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.layout import Layout
-from relgraph.report.drawing import ATTACK_COLOUR, CLEAN_COLOUR, draw_graph, draw_image, layer_label
-
-_WIDTH = 10
+from relgraph.report.drawing import (
+    ATTACK_COLOUR,
+    CLEAN_COLOUR,
+    WIDTH,
+    draw_graph,
+    draw_image,
+    layer_label,
+)
+from relgraph.settings import Json
 
 
 def _grid(count: int, n_columns: int, height: float) -> tuple[Figure, list[Axes]]:
     n_rows = max(1, math.ceil(count / n_columns))
-    figure = Figure((_WIDTH, height * n_rows), layout="constrained")
+    figure = Figure((WIDTH, height * n_rows), layout="constrained")
     return figure, [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(count)]
 
 
@@ -32,26 +38,58 @@ def _colour(index: int) -> tuple[float, float, float, float]:
     return colormaps["tab20"]((2 * index + index // 10) % 20)
 
 
-def auroc_heatmap(rows: pd.DataFrame) -> Figure:
+def heatmap(rows: pd.DataFrame, measure: str) -> Figure:
+    """Of `evasion` or `auroc`, with its interval."""
     detectors, attacks = list(rows["detector"].unique()), list(rows["attack"].unique())
-    grid = rows.pivot(index="detector", columns="attack", values="auroc").loc[detectors, attacks]
-    figure, (axes,) = _grid(1, 1, 0.7 + 0.36 * len(detectors))
-    axes.imshow(grid.to_numpy(float), cmap="Blues", vmin=0.5, vmax=1.0, aspect="auto")
-    for row in rows.itertuples():
-        x, y = attacks.index(row.attack), detectors.index(row.detector)
-        text = f"{row.auroc:.3f}\n{row.auroc_low:.3f}–{row.auroc_high:.3f}"
-        colour = "white" if row.auroc > 0.8 else "black"
-        text = "undefined" if pd.isna(row.auroc) else text
-        axes.text(x, y, text, ha="center", va="center", color=colour, size=7.5)
-    axes.set_xticks(range(len(attacks)), attacks)
+    grid = rows.pivot(index="detector", columns="attack", values=measure).loc[detectors, attacks]
+    figure, (axes,) = _grid(1, 1, 1.1 + 0.36 * len(detectors))
+    colours, least, digits = (
+        ("Reds", 0.0, "{:.0%}") if measure == "evasion" else ("Blues", 0.5, "{:.3f}")
+    )
+    axes.imshow(grid.to_numpy(float), cmap=colours, vmin=least, vmax=1.0, aspect="auto")
+    columns = ["attack", "detector", measure, f"{measure}_low", f"{measure}_high"]
+    for attack, detector, *values in rows[columns].itertuples(index=False):
+        text = "{}\n{}–{}".format(*map(digits.format, values)).replace("%–", "–")
+        axes.text(
+            attacks.index(attack),
+            detectors.index(detector),
+            "undefined" if pd.isna(values[0]) else text,
+            ha="center",
+            va="center",
+            color="white" if values[0] > least + 0.6 * (1 - least) else "black",
+            size=min(7.5, 85 / len(attacks)),
+            in_layout=False,
+        )
+    is_crowded = max(map(len, attacks)) * len(attacks) > 110
+    slant: Json = {"rotation": 30, "ha": "left", "rotation_mode": "anchor"} if is_crowded else {}
+    axes.xaxis.tick_top()
+    axes.set_xticks(range(len(attacks)), attacks, **slant)
     axes.set_yticks(range(len(detectors)), detectors)
-    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return figure
 
 
+def evasion_curves(rows: pd.DataFrame, run: Run) -> Figure:
+    """A panel for each attack that ran at several budgets."""
+    figure, panels = _grid(len(run.series), min(3, len(run.series)), 3.4)
+    for axes, names in zip(panels, run.series, strict=True):
+        budgets = pd.Series({name: run.attacks[name]["eps"] for name in names}).sort_values()
+        for index, (detector, of_detector) in enumerate(rows.groupby("detector", sort=False)):
+            curve = of_detector.set_index("attack").loc[budgets.index]
+            axes.plot(budgets, curve["evasion"], "o-", ms=3, color=_colour(index), label=detector)
+            bounds = curve["evasion_low"], curve["evasion_high"]
+            axes.fill_between(budgets, *bounds, color=_colour(index), alpha=0.1, lw=0)
+        axes.set(title=run.attacks[names[0]]["method"], xlabel="ε", ylabel="evasion", xscale="log")
+        axes.set_xticks(budgets, [f"{eps:.3g}" for eps in budgets])
+        axes.set_ylim(-0.02, 1.02)
+        axes.minorticks_off()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
+    return figure
+
+
 def roc_curves(run: Run) -> Figure:
-    figure, panels = _grid(len(run.attacks), 3, 2.9)
+    figure, panels = _grid(len(run.attacks), 3 if len(run.attacks) < 7 else 4, 2.7)
     cases = [case for case in run.deployable_cases() if case.scores and run.correct.any()]
     for axes, attack in zip(panels, run.attacks, strict=True):
         for index, case in enumerate(cases):
@@ -106,7 +144,7 @@ def examples(run: Run) -> Figure:
     }
     rows = {name: row for name, row in rows.items() if len(row)}
     n_rows = math.ceil(len(rows) / 2)
-    figure = Figure((_WIDTH, 1.9 * n_rows), layout="constrained")
+    figure = Figure((WIDTH, 1.9 * n_rows), layout="constrained")
     cells = figure.add_gridspec(n_rows, 4, width_ratios=[1, 2.4, 1, 2.4])
     for index, (name, row) in enumerate(rows.items()):
         images = run.dataset.held_out if name == CLEAN else run.adversarial[name]

@@ -11,16 +11,24 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from relgraph.detectors.evidence.sets import CLEAN
-from relgraph.detectors.store import DEPLOYABLE, FittedOn
+from relgraph.detectors.protocol import DEPLOYABLE, FittedOn
 from relgraph.evaluation.description import TABLES, Files, RunDescription
 from relgraph.evaluation.formats import format_cell, to_latex
 from relgraph.evaluation.runs import WORST_CASE, Run
-from relgraph.report import figures
+from relgraph.evaluation.verdict import LEGEND, readable, verdict
+from relgraph.report import columns, figures, mistakes
 from relgraph.report.drawing import render, save_figure, styled
 from relgraph.settings import Json
 from relgraph.storage.atomic import write_text
 
-_NAMES = dict.fromkeys(("experiment", "detector", "attack", "versus", "module", "note"), str)
+_NAMES = dict.fromkeys(
+    ("experiment", "detector", "attack", "family", "versus", "worst_attack", "module", "note"), str
+)
+
+_HEATMAPS = [
+    *(("evasion", fitted_on) for fitted_on in (FittedOn.ALL, FittedOn.OTHER_FAMILIES)),
+    *(("auroc", fitted_on) for fitted_on in (FittedOn.ALL, FittedOn.OTHER_FAMILIES, FittedOn.SAME)),
+]
 
 Tables = dict[str, pd.DataFrame]
 
@@ -30,7 +38,7 @@ def write_report(runs: Sequence[RunDescription], inputs: Files, page: Path, head
     folder, stored = page.parent, inputs["tables"][0].parent
     tables = {name: _read_table(stored / f"{name}.csv") for name in TABLES}
     for name, table in tables.items():
-        write_text(folder / "latex" / f"{name}.tex", to_latex(table))
+        write_text(folder / "latex" / f"{name}.tex", to_latex(_for_a_paper(name, table)))
     experiments: dict[str, Json] = {}
     for description in runs:
         if (name := description.experiment) not in experiments:
@@ -41,7 +49,22 @@ def write_report(runs: Sequence[RunDescription], inputs: Files, page: Path, head
     template = environment.from_string(
         files("relgraph.report").joinpath("page.html").read_text("utf-8")
     )
-    write_text(page, template.render(experiments=experiments, header=header))
+    write_text(page, template.render(experiments=experiments, header=header, legend=LEGEND))
+
+
+def _for_a_paper(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """A grid of detectors and attacks is kept narrow. Every other table is as in its CSV."""
+    if name not in ("evasion", "auroc"):
+        return table
+    if name == "evasion":
+        table = (
+            table.set_index(["experiment", "detector"])
+            .mul(100)
+            .round()
+            .astype("Int64")
+            .reset_index()
+        )
+    return table if table["experiment"].nunique() > 1 else table.drop(columns="experiment")
 
 
 def _read_table(path: Path) -> pd.DataFrame:
@@ -57,26 +80,20 @@ def _describe(run: Run, tables: Tables, folder: Path) -> Json:
             figure.set_layout_engine("none")  # laid out once for both formats
             save_figure(figure, folder / f"{run.experiment}-{name}.pdf")
             images[name] = base64.b64encode(render(figure, "png")).decode()
-    detection = tables["detection"]
-    deployed = detection[detection["fitted_on"].isin(DEPLOYABLE)]
-    by_detector = deployed.groupby("detector", sort=False)
-    single = deployed[deployed["attack"] != WORST_CASE]
-    leaders = {
-        "lowest AUROC": single.groupby("detector")["auroc"].min(),
-        "caught, worst case": by_detector["tpr_at_5"].min(),
-        "false alarms": by_detector["fpr_at_5"].first(),
-        "ms per input": tables["cost"].set_index("detector")["ms_per_input"],
-    }
-    ranked = pd.DataFrame(leaders).sort_values("lowest AUROC", ascending=False)
-    notes = detection.dropna(subset="note").groupby(["detector", "note"], sort=False).size()
+    notes = (
+        tables["detection"].dropna(subset="note").groupby(["detector", "note"], sort=False).size()
+    )
+    ranked = tables["overview"].merge(tables["cost"])
     return {
         "figures": images,
-        "leaders": ranked.rename_axis("detector").reset_index(),
-        "tables": {
-            name: table.drop(columns="experiment").dropna(axis=1, how="all")
-            for name, table in tables.items()
-        },
+        "verdict": verdict(tables["overview"]),
+        "best": tables["overview"]["detector"].iloc[0],
+        "overview": readable(ranked).assign(**{"ms per input": ranked["ms_per_input"]}),
+        "attacks": columns.attacks(tables["attacks"]),
+        "false_alarms": columns.false_alarms(tables["false-alarms"], list(run.changes)),
+        "adaptive": columns.adaptive(tables["adaptive"]),
         "notes": list(notes.index),
+        "has_wsr": any("|S|" in note for _, note in notes.index),
         "accuracy": tables["attacks"]["model_accuracy"].mean(),
         "n_seeds": tables["attacks"]["seed"].nunique(),
         "parts": np.bincount(run.dataset.read("part"), minlength=5).tolist(),
@@ -89,13 +106,23 @@ def _describe(run: Run, tables: Tables, folder: Path) -> Json:
 
 def _figures(run: Run, tables: Tables) -> Iterator[tuple[str, Figure]]:
     detection = tables["detection"]
-    for fitted_on in (FittedOn.ALL, FittedOn.SAME, FittedOn.OTHERS):
+    deployed = detection[detection["fitted_on"].isin(DEPLOYABLE)]
+    for measure, fitted_on in _HEATMAPS:
         rows = detection[detection["fitted_on"].isin([fitted_on, FittedOn.CLEAN])]
-        if fitted_on is FittedOn.ALL or (
-            len(run.attacks) > 1 and (rows["fitted_on"] == fitted_on).any()
-        ):
-            shown = rows if fitted_on is FittedOn.ALL else rows[rows["attack"] != WORST_CASE]
-            yield f"auroc-{fitted_on}", figures.auroc_heatmap(shown)
+        is_distinct = len(run.attacks) > 1 and (rows["fitted_on"] == fitted_on).any()
+        if fitted_on is FittedOn.ALL or is_distinct:
+            is_shown = (rows["attack"] != WORST_CASE) | (measure == "evasion")
+            yield f"{measure}-{fitted_on}", figures.heatmap(rows[is_shown], measure)
+    if run.series:
+        yield "evasion-curves", figures.evasion_curves(deployed, run)
+    best = tables["overview"].iloc[0]
+    (case,) = (case for case in run.deployable_cases() if case.detector == best["detector"])
+    for name, draw in (
+        ("missed", mistakes.missed_attacks),
+        ("false-alarms", mistakes.false_alarms),
+    ):
+        if case.scores and pd.notna(best["evasion"]) and (figure := draw(run, case)):
+            yield name, figure
     yield "roc", figures.roc_curves(run)
     yield "scores", figures.score_histograms(run)
     yield "examples", figures.examples(run)

@@ -118,3 +118,15 @@ def seeded(*keys: int) -> Iterator[None]:
         if gpus:
             torch.cuda.manual_seed_all(seed)
         yield
+
+
+@contextmanager
+def seeded_with_numpy(*keys: int) -> Iterator[None]:
+    """Also numpy's global generator, which other libraries' attacks draw from."""
+    state = np.random.get_state()  # noqa: NPY002
+    np.random.seed(np.random.SeedSequence(keys).generate_state(4))  # noqa: NPY002
+    try:
+        with seeded(*keys):
+            yield
+    finally:
+        np.random.set_state(state)  # noqa: NPY002

@@ -30,6 +30,11 @@ def exact_float32() -> Iterator[None]:
         yield
 
 
+def has_bfloat16(values: torch.Tensor) -> bool:
+    """Whether they are on a processor that computes in it natively."""
+    return values.is_cpu and bool(torch.cpu._is_avx512_bf16_supported())
+
+
 def _exact_products() -> ExitStack:
     operations = [_BACKENDS.cuda.matmul, _BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv]
     older = torch.get_float32_matmul_precision, torch.set_float32_matmul_precision

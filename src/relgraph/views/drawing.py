@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relgraph.views import filters
+from relgraph.runtime import filters
 from relgraph.views.settings import View
 
 Generators = Sequence[np.random.Generator]
@@ -29,8 +29,7 @@ def draw_views(images: Tensor, views: Sequence[View], generators: Generators) ->
 
 
 def _draw(images: Tensor, view: View, generators: Generators) -> Tensor:
-    # Models of larger images see finer detail, so lengths grow more slowly than the image.
-    pixel, amount = max(1.0, math.sqrt(min(images.shape[-2:]) / 32)), view.strength
+    pixel, amount = filters.pixel_scale(images), view.strength
     match view.kind:
         case "mirror":
             return images.flip(-1)

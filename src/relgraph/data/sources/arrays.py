@@ -100,7 +100,11 @@ class NpzSource(Source):
 
     def census(self) -> Census:
         n_train, classes = self._listing.n_train, self._listing.classes
-        return Census(n_train, self._shapes[-1][0], len(classes), math.prod(self._shapes[0][1:]))
+        shape, dtype = self._file.describe(f"x{self._suffixes[0]}")
+        none = to_nchw(np.empty((0, *shape[1:])), self._settings.layout, str(self._file.path))
+        levels = 255 if dtype == np.uint8 and self._settings.white is None else None
+        sizes = self._shapes[-1][0], len(classes), math.prod(shape[1:])
+        return Census(n_train, *sizes, (none.shape[2], none.shape[3]), levels)
 
     @contextmanager
     def open(self) -> Iterator[tuple[Listing, Pixels]]:

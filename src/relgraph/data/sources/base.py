@@ -31,6 +31,10 @@ class Census:
     n_rest: int
     n_classes: int
     values_per_image: int
+    sides: tuple[int, int] | None = None
+    """The images' height and width, unless only decoding tells them."""
+    levels: int | None = None
+    """The value of white, where pixels are known to be whole numbers."""
 
 
 class Pixels(Protocol):

@@ -15,11 +15,11 @@ from relgraph.data.sources.base import Census, Listing, Pixels, Source
 from relgraph.errors import InputError
 
 _CENSUS = {
-    "mnist-5k": Census(None, 5_000, 10, 784),
-    "mnist": Census(60_000, 10_000, 10, 784),
-    "fashion-mnist": Census(60_000, 10_000, 10, 784),
-    "cifar10": Census(50_000, 10_000, 10, 3072),
-    "svhn": Census(73_257, 26_032, 10, 3072),
+    "mnist-5k": Census(None, 5_000, 10, 784, (28, 28), 255),
+    "mnist": Census(60_000, 10_000, 10, 784, (28, 28), 255),
+    "fashion-mnist": Census(60_000, 10_000, 10, 784, (28, 28), 255),
+    "cifar10": Census(50_000, 10_000, 10, 3072, (32, 32), 255),
+    "svhn": Census(73_257, 26_032, 10, 3072, (32, 32), 255),
 }
 _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 _DIGITS = [str(digit) for digit in range(10)]

@@ -64,10 +64,10 @@ class FolderSource(Source):
 
     def census(self) -> Census:
         with open_raster(self.files[0]) as first:
-            size = self._settings.size or final_size(self._settings.transform or [])
-            size = size or common_size([first.size])
+            given = self._settings.size or final_size(self._settings.transform or [])
+            size = given or common_size([first.size])
         n_rest = len(self.files) - (self._n_train or 0)
-        return Census(self._n_train, n_rest, len(self._classes), 3 * math.prod(size))
+        return Census(self._n_train, n_rest, len(self._classes), 3 * math.prod(size), given)
 
     @contextmanager
     def open(self) -> Iterator[tuple[Listing, Pixels]]:

@@ -58,6 +58,10 @@ class NpzFile:
         return list(self._members)
 
     def shape(self, key: str) -> tuple[int, ...]:
+        return self.describe(key)[0]
+
+    def describe(self, key: str) -> tuple[tuple[int, ...], np.dtype]:
+        """An array's shape and type, without reading it."""
         with self._member(key) as member:
             is_first_version = np.lib.format.read_magic(member) == (1, 0)
             if is_first_version:
@@ -69,7 +73,7 @@ class NpzFile:
                 f"{self.path}: `{key}` holds pickled Python objects, which are never loaded. "
                 "Save it as one array of numbers or of strings"
             )
-        return shape
+        return shape, dtype
 
     def load(self, key: str) -> np.ndarray:
         self.shape(key)

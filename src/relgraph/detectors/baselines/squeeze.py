@@ -12,7 +12,7 @@ from relgraph.detectors.built_in import SqueezeSettings
 from relgraph.detectors.evidence.inputs import Batch, Examples, Inputs, Measured
 from relgraph.detectors.statistics.ranking import auroc
 from relgraph.runtime import batch_size, device_of, predict_logits
-from relgraph.views.filters import median_filter, reduce_depth
+from relgraph.runtime.filters import median_filter, reduce_depth
 
 _BITS = (1, 2, 3, 4, 5)
 _WINDOWS = (2, 3)

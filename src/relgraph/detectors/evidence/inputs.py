@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 from relgraph.detectors.evidence.sets import Evidence
 from relgraph.errors import InputError, UndefinedDetectorError, unknown
 from relgraph.graphs.collection import Graphs, layer_activations
-from relgraph.storage.tables import Derived, Table
+from relgraph.storage.tables import Derived
 from relgraph.views.settings import OF_GRAPHS, STATISTICS
 
 if TYPE_CHECKING:
@@ -96,6 +96,13 @@ class Inputs:
         assert self._evidence.model is not None
         return self._evidence.model
 
+    @property
+    def witness(self) -> nn.Module:
+        """The detector's second model. Its outputs are in the order of the classifier's."""
+        self._require("witness")
+        assert self._evidence.witness is not None
+        return self._evidence.witness
+
     def view_statistic(self, name: str) -> np.ndarray:
         """A comparison of each input with its views, as (inputs, views, ...)."""
         self._require("views")
@@ -126,10 +133,16 @@ class Reference:
     """As in `Inputs`."""
     labels: np.ndarray
     """Each image's true class."""
+    evidence: Evidence | None = None
 
     @classmethod
-    def read(cls, table: Table) -> Reference:
-        return cls(layer_activations(table), table.read("label"))
+    def read(cls, evidence: Evidence) -> Reference:
+        return cls(layer_activations(evidence.table), evidence.table.read("label"), evidence)
+
+    def first(self, count: int) -> Evidence:
+        """With their images and the model, for the built-in detectors that run it on them."""
+        assert self.evidence is not None
+        return replace(self.evidence, table=self.evidence.table.select(slice(count)))
 
     def class_means(self, layer: int) -> tuple[np.ndarray, np.ndarray]:
         """The mean activation of each class that is present, and each image's row among those."""

@@ -31,6 +31,8 @@ class Evidence:
     layout: Layout | None = None
     """None where no graphs were made."""
     model: nn.Module | None = None
+    witness: nn.Module | None = None
+    """A second model, with the same classes."""
 
     def part(self, part: Part) -> Self:
         return replace(self, table=self.table.where("part", part))

@@ -1,6 +1,6 @@
 """The artifacts that every experiment starts from: its dataset and its model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,10 +10,13 @@ from relgraph.data.sources.choice import find_source
 from relgraph.data.sources.folder_recipe import TimmModel
 from relgraph.data.sources.folders import FolderSource
 from relgraph.evaluation.description import Files
+from relgraph.models.settings import ModelSettings
 from relgraph.pipeline.planning.jobs import Artifact, Jobs
 from relgraph.pipeline.planning.resources import Estimates
 from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareDataset, PrepareModel
 from relgraph.settings import Json
+
+_SEEDS_APART = 1_000_000
 
 
 class ClassifierPlan:
@@ -23,7 +26,7 @@ class ClassifierPlan:
         self.files: Files = {}
         """Every output, under the name by which later stages ask for it."""
         self._plan_dataset()
-        self._plan_model()
+        self.files["model"] = self._plan_model(experiment.model, seed, "the model")
 
     def _add(self, stage: str, label: str, *job: Any, **details: Any) -> Artifact:
         return self._jobs.add(stage, f"{self.key}: {label}", *job, seed=self.seed, **details)
@@ -75,8 +78,14 @@ class ClassifierPlan:
         channels = model.args.get("in_chans", 3)
         return asdict(TimmModel(model.timm, cast(int, channels), model.resize, model.trains))
 
-    def _plan_model(self) -> None:
-        settings, inputs = self.experiment.model, self.files_of("dataset")
+    def _second_model(self, settings: ModelSettings, owner: str, role: int) -> Files:
+        """Each `role` has its own seed, so that equal settings give the two sides other weights."""
+        seed = self.seed + role * _SEEDS_APART
+        self.files[f"models/{owner}"] = self._plan_model(settings, seed, f"the model of {owner}")
+        return {"second-model": self.files[f"models/{owner}"]}
+
+    def _plan_model(self, settings: ModelSettings, seed: int, title: str) -> list[Path]:
+        inputs, estimates = self.files_of("dataset"), replace(self._estimates, settings=settings)
         if settings.downloads_weights:
             published = self._jobs.add(
                 "published",
@@ -84,19 +93,21 @@ class ClassifierPlan:
                 "model:download_weights",
                 DownloadWeights(str(settings.timm)),
                 seed=0,
-                resources=self._estimates.passes(0),
+                resources=estimates.passes(0),
             )
             inputs["published"] = [published.file("weights.safetensors")]
         checksum = self._jobs.fingerprints.of_file(settings.weights) if settings.weights else None
-        model = self._add(
+        is_robust = settings.train.adversarial is not None
+        model = self._jobs.add(
             "models",
-            "training the model" if settings.trains else "checking the model",
-            "model:prepare_model",
+            f"{self.key}: {'training' if settings.trains else 'checking'} {title}",
+            "robust_model:train_robust_model" if is_robust else "model:prepare_model",
             PrepareModel(settings.model_dump(mode="json", exclude={"weights"}), checksum),
+            seed=seed,
             loads=settings.factory,
             factory_arguments=settings.args,
             inputs=inputs,
-            resources=self._estimates.training(self._n_train),
+            resources=estimates.training(self._n_train or self._n_held_out),
             locations={"weights": settings.weights},
         )
-        self.files["model"] = [model.file("model.safetensors")]
+        return [model.file("model.safetensors")]

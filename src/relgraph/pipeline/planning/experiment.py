@@ -1,17 +1,21 @@
 """The artifacts of one experiment at one seed, from its attacks to its guard."""
 
 import math
+from collections import defaultdict
 from collections.abc import Set
+from dataclasses import replace
 from pathlib import Path
 
 from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.base import AttackSettings
-from relgraph.attacks.harmless import HarmlessChange
-from relgraph.attacks.threat import Norm, Threat
-from relgraph.config import AttackEntry, Config, DetectorEntry, Experiment
+from relgraph.attacks.built_in import check_feasible, most_runs
+from relgraph.config import Config, Experiment
 from relgraph.data.sources.npz import NpzFile, count_copies
 from relgraph.data.split import CALIBRATION_SHARE, FIT_SHARE, Part
 from relgraph.detectors.evidence.sets import CLEAN, Role
+from relgraph.detectors.protocol import fitting_sets
+from relgraph.entries import AttackEntry, DetectorEntry
+from relgraph.errors import InputError
 from relgraph.evaluation.description import Files, RunDescription
 from relgraph.pipeline.planning.classifier import ClassifierPlan
 from relgraph.pipeline.planning.jobs import Artifact, Jobs
@@ -26,11 +30,12 @@ from relgraph.pipeline.stages.parameters import (
     PackGuard,
     SilenceNodes,
 )
+from relgraph.pipeline.stages.task import as_json
 from relgraph.settings import Json
 from relgraph.storage.checksums import CHECKSUMS
 from relgraph.views.settings import View
 
-_DEFAULT_NOISE = 8 / 255
+_ATTACKER, _DEFENDER = 1, 2
 _PAPER_DEPTH = 2
 _OF_EVERY_SET = "dataset", "model", "images", "graphs", "activations"
 FOR_TABLES = "dataset", "images", "graphs", "scores", "adaptive"
@@ -47,8 +52,7 @@ class ExperimentPlan(ClassifierPlan):
         super().__init__(jobs, config, experiment, seed)
         self._brief = brief
         self.attacks = {entry.name: entry for entry in experiment.attacks if not entry.is_adaptive}
-        noise = HarmlessChange("noise", self._noise())
-        self.changes = {} if brief else {"noise": noise, "jpeg": HarmlessChange("jpeg")}
+        self.changes = {} if brief else {change.name: change for change in experiment.harmless}
         self._n_test = math.ceil(self._n_held_out * (1 - FIT_SHARE - CALIBRATION_SHARE))
         self._sets = {CLEAN: ImageSet(Role.CLEAN)}
         self._sizes = {CLEAN: self._n_held_out}
@@ -72,22 +76,41 @@ class ExperimentPlan(ClassifierPlan):
 
     def description(self) -> RunDescription:
         attacks = [(name, entry.description()) for name, entry in self.attacks.items()]
-        names = list(self.changes), [entry.name for entry in self.experiment.detectors]
+        names = list(self.changes.values()), [entry.name for entry in self.experiment.detectors]
         return RunDescription(
-            self.experiment.name, self.seed, self.key, attacks, *names, self._adaptive
+            self.experiment.name,
+            self.seed,
+            self.key,
+            attacks,
+            *names,
+            self._adaptive,
+            self._series(),
         )
 
     def _n_shards(self, n_images: int) -> int:
         return max(1, math.ceil(n_images / self._config.shard_size))
 
-    def _noise(self) -> float:
-        """The largest L∞ bound among the attacks."""
-        threats = [Threat.of(entry.settings) for entry in self.attacks.values()]
-        bounds = [threat.eps for threat in threats if threat.norm is Norm.LINF and threat.eps]
-        return max(bounds, default=_DEFAULT_NOISE)
+    def _series(self) -> list[list[str]]:
+        """The attacks that differ only in ε, where there are several."""
+        alike = defaultdict(list)
+        for name, entry in self.attacks.items():
+            if entry.path is None and entry.options.get("eps"):
+                rest = entry.method, entry.options | {"eps": None}, entry.second_model
+                alike[as_json([*rest, entry.quantize])].append(name)
+        return [names for names in alike.values() if len(names) > 1]
 
     def _plan_attack(self, entry: AttackEntry) -> None:
         method, content, available = None, None, self._n_held_out
+        choices = entry.quantize, self.experiment.quantize, self._config.quantize
+        quantize = not entry.path and next(choice for choice in choices if choice is not None)
+        census, inputs = self._estimates.census, self.files_of("dataset", "model")
+        try:
+            check_feasible(entry.settings, census.sides, census.levels if quantize else None)
+        except InputError as error:
+            raise InputError(f"{self.experiment.name}, {entry.name}: {error}") from None
+        if entry.is_transfer:
+            surrogate = entry.second_model or self.experiment.model
+            inputs |= self._second_model(surrogate, entry.name, _ATTACKER)
         if entry.path is None:
             method = entry.reference
         else:
@@ -97,13 +120,14 @@ class ExperimentPlan(ClassifierPlan):
         self._sets[entry.name], self._sizes[entry.name] = ImageSet(Role.ATTACKED), size
         n_shards = 1 if entry.path else self._n_shards(size)
         passes = entry.settings.passes if isinstance(entry.settings, AttackSettings) else 2
+        passes *= most_runs(entry.settings)
         self.files[f"images/{entry.name}"] = self._add(
             "attacks",
             f"attacking with {entry.name}",
             "attack:attack_shard",
-            AttackImages(method, entry.options, entry.max_images, content),
+            AttackImages(method, entry.options, entry.max_images, content, quantize),
             loads=method,
-            inputs=self.files_of("dataset", "model"),
+            inputs=inputs,
             n_shards=n_shards,
             resources=self._estimates.passes(passes * size / n_shards),
             locations={"path": entry.path},
@@ -165,15 +189,22 @@ class ExperimentPlan(ClassifierPlan):
 
     def _plan_detector(self, entry: DetectorEntry) -> None:
         needs = set(entry.settings.needs)
-        n_fits = 2 * len(self.attacks) + 1 if entry.settings.learns_from_attacks else 1
+        families = {name: attack.description()["family"] for name, attack in self.attacks.items()}
+        n_fits = len(fitting_sets(families, entry.settings.learns_from_attacks))
+        inputs = self.files_of(*_OF_EVERY_SET, *needs & {"reference", "views"})
+        estimates, n_inputs = self._estimates, sum(self._sizes.values())
+        passes = 8 * n_inputs if needs & {"model", "witness"} else 0
+        if entry.second_model is not None:
+            inputs |= self._second_model(entry.second_model, entry.name, _DEFENDER)
+            estimates = replace(estimates, settings=entry.second_model)
         fitted = self._add(
-            "gpu-detectors" if needs & {"model", "gpu"} else "detectors",
+            "gpu-detectors" if needs & {"model", "witness", "gpu"} else "detectors",
             f"fitting {entry.name}",
             "detector:fit_and_score",
-            FitDetector(entry.reference, entry.options, self._sets, self._brief),
+            FitDetector(entry.reference, entry.options, self._sets, self._brief, families),
             loads=entry.reference,
-            inputs=self.files_of(*_OF_EVERY_SET, *needs & {"reference", "views"}),
-            resources=self._estimates.detector(sum(self._sizes.values()), n_fits, "model" in needs),
+            inputs=inputs,
+            resources=estimates.detector(n_inputs, n_fits, passes),
         )
         self.files[f"detectors/{entry.name}"] = [fitted.file("detector.safetensors")]
         self.files[f"scores/{entry.name}"] = [fitted.file("scores.safetensors")]
@@ -208,8 +239,12 @@ class ExperimentPlan(ClassifierPlan):
                 self._adaptive.append(row | {"fpr": settings.fpr, "key": key})
 
     def _plan_guard(self) -> Path | None:
-        """Of `fused`, or else of the first built-in detector."""
-        built_in = [entry for entry in self.experiment.detectors if entry.method in entry.built_in]
+        """Of `fused`, or else of the first built-in detector that needs no second model."""
+        built_in = [
+            entry
+            for entry in self.experiment.detectors
+            if entry.method in entry.built_in and "witness" not in entry.settings.needs
+        ]
         if not built_in:
             return None
         detector = min(built_in, key=lambda entry: entry.method != "fused")

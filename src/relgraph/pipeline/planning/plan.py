@@ -5,6 +5,7 @@ import fnmatch
 import math
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,6 +32,7 @@ from relgraph.storage.checksums import CHECKSUMS, is_damaged
 _FINGERPRINTS = Path(".snakemake/relgraph-fingerprints.json")
 _PAGE = Path(__file__).parents[2] / "report" / "page.html"
 _START_UP_MINUTES = 10
+_START_UP_SECONDS, _OVERESTIMATE = 3, 15
 _PLAIN_FILE_STAGES = ("tables", "reports", "ablations", "studies")
 
 
@@ -132,6 +134,16 @@ class Plan:
             RESULTS / "tables" / f".published-{digest([self.stored, self.links, self.home])}"
         )
 
+    @property
+    def next_command(self) -> str:
+        """A scan with the first guard, if there is one."""
+        for run in self.runs:
+            if run.guard is not None:
+                factory = run.experiment.model.factory
+                words = ["relgraph", "scan", str(RESULTS / run.key / run.guard.name), "FOLDER"]
+                return shlex.join(words + (["--factory", factory] if factory else []))
+        return ""
+
     def study_files(self, wildcards: Wildcards) -> dict[str, str]:
         study = self._study(wildcards["study"])
         names = {"table": "table.csv", "figure": "figure.pdf", "checksums": CHECKSUMS}
@@ -186,6 +198,12 @@ class Plan:
         described = _Task(as_json(task))
         described.label = artifact.label
         return described
+
+    def effort(self, wildcards: Wildcards) -> float:
+        """Roughly the seconds that a job takes, as its weight in the run's progress."""
+        if "digest" not in dict(wildcards):
+            return 1.0
+        return _START_UP_SECONDS + self._find(wildcards)[0].resources.seconds / _OVERESTIMATE
 
     def memory(self, wildcards: Wildcards, attempt: int) -> int:
         return math.ceil(self._find(wildcards)[0].resources.megabytes * 2.0 ** (attempt - 1))

@@ -39,6 +39,8 @@ class Estimates:
         if settings.trains:
             is_frozen = settings.head is not None and not settings.finetune
             passes = 1 + settings.train.epochs // 4 if is_frozen else 3 * settings.train.epochs
+            passes *= 1 + (settings.train.adversarial.steps if settings.train.adversarial else 0)
+            n_train = min(n_train, settings.train.max_images or n_train)
         batch_mb = settings.train.batch_size * self._values / 1000 if passes else 0
         base = self.passes(n_train * passes + 2000)
         return Resources(base.megabytes + batch_mb, base.seconds)
@@ -51,9 +53,9 @@ class Estimates:
     def graphs(self, count: float) -> Resources:
         return self.passes(count * _PASSES_PER_GRAPH)
 
-    def detector(self, n_inputs: int, n_fits: int, runs_the_model: bool) -> Resources:
+    def detector(self, n_inputs: int, n_fits: int, passes: float) -> Resources:
         features_mb = min(FIT_BYTES / 1e6, n_inputs * (self._model_mb / 1000 + 0.01))
-        base = self.passes(8 * n_inputs) if runs_the_model else Resources(_PYTHON_MB, 0)
+        base = self.passes(passes) if passes else Resources(_PYTHON_MB, 0)
         megabytes = base.megabytes + 6 * features_mb + 2 * self._model_mb
         return Resources(megabytes, base.seconds + n_fits * features_mb + n_inputs / 100)
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from relgraph.config import Config, DetectorEntry, Experiment
+from relgraph.config import Config, Experiment
+from relgraph.entries import DetectorEntry
 from relgraph.errors import InputError
 from relgraph.evaluation.description import Files, RunDescription
 from relgraph.graphs.settings import RULE_NAMES
@@ -46,7 +47,7 @@ def _distinct(experiments: list[Experiment]) -> Iterable[Experiment]:
     """The first of those that differ only in what no study uses."""
     by_content: dict[str, Experiment] = {}
     for experiment in experiments:
-        content = experiment.model_dump_json(exclude={"name", "views", "detectors"})
+        content = experiment.model_dump_json(exclude={"name", "views", "detectors", "harmless"})
         by_content.setdefault(content, experiment)
     return by_content.values()
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from relgraph.adaptive.attack import evade
 from relgraph.adaptive.settings import AdaptiveSettings
+from relgraph.attacks.built_in import threat_of
 from relgraph.attacks.checked import batch_seed, images_and_labels, judge, run_attack
-from relgraph.attacks.gradient import Pgd
+from relgraph.attacks.methods.gradient import Pgd
 from relgraph.attacks.store import ADAPTIVE_SET
-from relgraph.attacks.threat import Threat
 from relgraph.data.split import Part
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.fitted import FittedDetector
@@ -51,7 +51,7 @@ def _attack(
     seed: tuple[int, ...],
 ) -> dict[str, np.ndarray]:
     pgd, model = Pgd(eps=settings.eps[0], steps=settings.steps), extractor.model
-    threat, (images, labels) = Threat.of(pgd), images_and_labels(sources)
+    threat, (images, labels) = threat_of(pgd), images_and_labels(sources)
     unaware = run_attack(pgd, model, images, labels, seed)
     copies, correct, device = images.clone(), unaware.source_correct, device_of(model)
     if correct.any():

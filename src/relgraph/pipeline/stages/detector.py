@@ -10,13 +10,12 @@ from relgraph.detectors.base import Detector
 from relgraph.detectors.evidence.sets import CLEAN, InputSet, Role
 from relgraph.detectors.fitted import FittedDetector, score_with_each
 from relgraph.detectors.fitting import fit_on_each
-from relgraph.detectors.store import CALIBRATION, FitRecord, fitting_sets, write_fits
+from relgraph.detectors.protocol import FitRecord, fitting_sets
+from relgraph.detectors.store import CALIBRATION, write_fits
 from relgraph.errors import UndefinedDetectorError, UnsupportedModelError
-from relgraph.graphs.store import ACTIVATIONS
-from relgraph.pipeline.stages.evidence import StoredSets
+from relgraph.pipeline.stages.evidence import StoredSets, stored_reference
 from relgraph.pipeline.stages.parameters import FitDetector
 from relgraph.pipeline.stages.task import Task
-from relgraph.storage.reader import Shard
 from relgraph.storage.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
@@ -26,18 +25,16 @@ if TYPE_CHECKING:
 def fit_and_score(task: Task[FitDetector]) -> None:
     given = task.parameters
     detector: Detector = plugins.create(given.method, given.options)
-    stored = StoredSets(
-        task, given.sets, _model(task, detector) if "model" in detector.needs else None
-    )
+    models = {need: _model(task, detector, need) for need in {"model", "witness"} & detector.needs}
+    stored = StoredSets(task, given.sets, **models)
     if "graphs" in detector.needs and stored.why_no_graphs:
         raise UnsupportedModelError(
             f"{type(detector).__name__} reads graphs, and {stored.why_no_graphs}. Choose "
             "`detectors` that need none, such as fused-nograph"
         )
-    attacks = [inputs.name for inputs in stored.sets if inputs.role is Role.ATTACKED]
-    records = fitting_sets(attacks, detector.learns_from_attacks)
+    records = fitting_sets(given.families, detector.learns_from_attacks)
     records = [record for record in records if record.is_deployable or not given.deployable_only]
-    reference = Shard(task.input("reference"), ACTIVATIONS) if "reference" in task.inputs else None
+    reference = stored_reference(task) if "reference" in task.inputs else None
     results = fit_on_each(detector, stored.sets, reference, task.seed, [r.attacks for r in records])
     defined = []
     for record, result in zip(records, results, strict=True):
@@ -55,10 +52,10 @@ def fit_and_score(task: Task[FitDetector]) -> None:
     write_fits(task.outputs["detector"], task.outputs["scores"], header, prepared, records)
 
 
-def _model(task: Task[FitDetector], detector: Detector) -> "nn.Module":
-    from relgraph.pipeline.stages.model import model_for  # the other detectors do without torch
+def _model(task: Task[FitDetector], detector: Detector, need: str) -> "nn.Module":
+    from relgraph.pipeline.stages import model as models  # the other detectors do without torch
 
-    model = model_for(task)
+    model = models.model_for(task) if need == "model" else models.second_model_for(task)[0]
     if task.device != "cpu" and "gpu" not in detector.needs:  # its tensors are on the CPU
         model.register_forward_pre_hook(lambda _, inputs: inputs[0].to(task.device))
         model.register_forward_hook(lambda _, inputs, logits: logits.cpu())

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from relgraph.data.store import Dataset
 from relgraph.detectors.evidence.sets import CLEAN, Evidence, InputSet
 from relgraph.graphs.store import ACTIVATIONS, GRAPH_STORE, stored_layout
 from relgraph.pipeline.stages.images import set_images
 from relgraph.pipeline.stages.parameters import ImageSet
 from relgraph.pipeline.stages.task import Task
-from relgraph.storage.reader import Store
+from relgraph.storage.reader import Shard, Store
 from relgraph.storage.stopwatch import Stopwatch
-from relgraph.storage.tables import SideBySide
+from relgraph.storage.tables import SideBySide, Table
 from relgraph.views.store import VIEWS
 
 if TYPE_CHECKING:
@@ -21,7 +22,11 @@ _FORMATS = {"graphs": GRAPH_STORE, "activations": ACTIVATIONS, "views": VIEWS}
 
 class StoredSets:
     def __init__(
-        self, task: Task[object], sets: Mapping[str, ImageSet], model: "nn.Module | None" = None
+        self,
+        task: Task[object],
+        sets: Mapping[str, ImageSet],
+        model: "nn.Module | None" = None,
+        witness: "nn.Module | None" = None,
     ) -> None:
         self.sets: list[InputSet] = []
         """The clean one comes first."""
@@ -35,6 +40,13 @@ class StoredSets:
             for shard in (shard for store in stores for shard in store.shards):
                 self.time.add(shard.header.get("time", {}))
             table = SideBySide(*stores, set_images(task, sets[name], f"images/{name}"))
-            evidence = Evidence(table, stored_layout(stores[0].header), model)
+            evidence = Evidence(table, stored_layout(stores[0].header), model, witness)
             self.sets.append(InputSet(name, sets[name].role, evidence))
         self.why_no_graphs: str = stores[0].header["unsupported"]
+
+
+def stored_reference(task: Task[object]) -> Table:
+    """The reference images, with their activations."""
+    activations = Shard(task.input("reference"), ACTIVATIONS)
+    images = Dataset(task.input("dataset")).reference.select(slice(len(activations)))
+    return SideBySide(activations, images)

@@ -10,10 +10,10 @@ from relgraph.errors import InputError, RelgraphError
 from relgraph.models.build import build_classifier
 from relgraph.models.checks import check_model, refuse_batch_statistics
 from relgraph.models.classes import output_indices
-from relgraph.models.networks import Classifier
+from relgraph.models.networks import Classifier, Reordered
 from relgraph.models.settings import MODEL, ModelSettings
 from relgraph.models.store import load_model
-from relgraph.models.training import state_arrays, train
+from relgraph.models.training import Adversary, state_arrays, train
 from relgraph.models.weights import load_weights
 from relgraph.pipeline.stages.labels import relabel
 from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareModel
@@ -32,11 +32,24 @@ _FEATURES = Format("features", 1)
 _IMAGES_FOR_ACCURACY = 2000
 
 
-def model_for(task: Task[object]) -> Classifier:
+def model_for(task: Task[object], name: str = "model") -> Classifier:
     """A job's model, on its device. The store's digest ties the factory to the user's config."""
-    path = task.input("model")
+    path = task.input(name)
     factory = read_header(path, MODEL)["parameters"]["model"].get("factory")
     return load_model(path, select_device(task.device), factory)
+
+
+def second_model_for(task: Task[object]) -> tuple[nn.Module, list[int] | None]:
+    """With its outputs in the first model's order, and the ones that both have unless all."""
+    models = {name: read_header(task.input(name), MODEL) for name in ("model", "second-model")}
+    (first, second), model = (
+        (h["label_of_class"] for h in models.values()),
+        model_for(task, "second-model"),
+    )
+    n_first, n_second = (header["n_outputs"] for header in models.values())
+    if first == second and n_first == n_second:
+        return model, None
+    return Reordered(model, second, first, n_first).to(device_of(model)).eval(), first
 
 
 def download_weights(task: Task[DownloadWeights]) -> None:
@@ -44,7 +57,7 @@ def download_weights(task: Task[DownloadWeights]) -> None:
     write_tensors(task.outputs["weights"], _PUBLISHED, task.provenance, state_arrays(network))
 
 
-def prepare_model(task: Task[PrepareModel]) -> None:
+def prepare_model(task: Task[PrepareModel], adversary: Adversary | None = None) -> None:
     settings = ModelSettings(**task.parameters.model, weights=task.locations.get("weights"))
     dataset = Dataset(task.input("dataset"))
     published = task.input("published") if settings.downloads_weights else None
@@ -53,7 +66,8 @@ def prepare_model(task: Task[PrepareModel]) -> None:
     refuse_batch_statistics(model.network)
     if settings.weights is not None:
         load_weights(model.network, settings.weights)
-    indices = output_indices(settings, dataset.classes, _count_outputs(model, dataset))
+    n_outputs = _count_outputs(model, dataset)
+    indices = output_indices(settings, dataset.classes, n_outputs)
     if settings.subset:
         model.outputs = torch.tensor(indices)
     label_of_class = list(range(len(indices))) if settings.subset else indices
@@ -64,12 +78,15 @@ def prepare_model(task: Task[PrepareModel]) -> None:
         task.outputs["model"].with_name(name) for name in ("checkpoint.safetensors", "features.zip")
     )
     if settings.trains:
-        examples = relabel(dataset.train, label_of_class)
+        # A second model learns from the reference part, where the first needs no training split.
+        examples = relabel(dataset.reference, label_of_class).select(
+            slice(settings.train.max_images)
+        )
         trained: nn.Module = model
         if settings.head is not None and not settings.finetune:
             examples = _backbone_features(model, examples, dataset.shape, features)
             trained = model.network.get_submodule("head")
-        train(trained, examples, settings.train, task.seed, checkpoint)
+        train(trained, examples, settings.train, task.seed, checkpoint, adversary)
 
     sample = relabel(dataset.held_out, label_of_class).select(slice(_IMAGES_FOR_ACCURACY))
     names = dict(zip(label_of_class, dataset.classes, strict=True))
@@ -79,6 +96,7 @@ def prepare_model(task: Task[PrepareModel]) -> None:
         "shape": dataset.shape,
         "n_dataset_classes": len(dataset.classes),
         "label_of_class": label_of_class,
+        "n_outputs": len(indices) if settings.subset else n_outputs,
         "outputs": indices if settings.subset else None,
     }
     write_tensors(task.outputs["model"], MODEL, fields, state_arrays(model))

@@ -43,6 +43,7 @@ class AttackImages:
     options: Json
     max_images: int | None
     content: str | None = None
+    quantize: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class FitDetector:
     options: Json
     sets: dict[str, ImageSet]
     deployable_only: bool
+    families: dict[str, str]
+    """Of each attack."""
 
 
 @dataclass(frozen=True)

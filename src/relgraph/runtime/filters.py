@@ -9,6 +9,11 @@ from torch.nn import functional
 from relgraph.runtime import resampling
 
 
+def pixel_scale(images: Tensor) -> float:
+    """What a pixel of a 32-pixel image stands for. Models of larger images see finer detail."""
+    return max(1.0, math.sqrt(min(images.shape[-2:]) / 32))
+
+
 def reduce_depth(images: Tensor, bits: int) -> Tensor:
     """Gradients pass as if nothing were rounded."""
     levels = (1 << bits) - 1

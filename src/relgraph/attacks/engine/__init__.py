@@ -1,0 +1,1 @@
+"""The batched gradient search that the bounded attacks are settings of."""

@@ -1,0 +1,1 @@
+"""The built-in attacks' code. Their settings are in `attacks.built_in`."""

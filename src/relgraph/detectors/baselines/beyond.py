@@ -1,0 +1,67 @@
+"""BEYOND (He et al. 2024): an input beside its augmented neighbours, in a second model's eyes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchvision.transforms import v2
+
+from relgraph.detectors.base import Detector, State
+from relgraph.detectors.built_in import BeyondSettings
+from relgraph.detectors.evidence.inputs import Examples, Inputs, Measured
+from relgraph.runtime import batch_size, device_of, seeded, undisturbed
+from relgraph.runtime.features import Outputs, with_features
+from relgraph.runtime.precision import has_bfloat16
+
+_TIE_BREAK = 1e-4
+
+
+class Beyond(BeyondSettings, Detector):
+    """Rejects where few neighbours get the predicted class, or where their features stray.
+
+    The score is the higher of those two signs' ranks among clean images.
+    """
+
+    @undisturbed()
+    def measure(self, inputs: Inputs, prepared: State) -> Tensor:
+        witness, parts = inputs.witness, []
+        size, device = batch_size(witness, inputs.images.shape[1:]), device_of(witness)
+        given = (torch.tensor(values).split(size) for values in (inputs.images, inputs.logits))
+        for images, logits in zip(*given, strict=True):
+            images, predicted = images.to(device), logits.argmax(1, keepdim=True).to(device)
+            features, signs = _outputs(witness, images).features, []
+            for neighbour in (_outputs(witness, x) for x in self._neighbours(images)):
+                disagrees = neighbour.logits.argmax(1, keepdim=True) != predicted
+                # So many mistakes of the model have no agreeing neighbour that ties need an order.
+                doubt = -neighbour.logits.log_softmax(1).gather(1, predicted)
+                strays = -torch.cosine_similarity(features, neighbour.features)[:, None]
+                signs.append(torch.cat([disagrees + _TIE_BREAK * doubt, strays], 1))
+            parts.append(torch.stack(signs).cpu().double().mean(0))
+        return torch.cat(parts)
+
+    def fit(self, examples: Examples, seed: int) -> State:
+        return {"clean": np.sort(examples.features, axis=0)}
+
+    def score(self, measured: Measured, fitted: State) -> np.ndarray:
+        pairs = zip(measured.features.T, fitted["clean"].T, strict=True)
+        ranks = [np.interp(signs, clean, np.linspace(0, 1, len(clean))) for signs, clean in pairs]
+        return np.asarray(np.max(ranks, axis=0))
+
+    def _neighbours(self, images: Tensor) -> Iterator[Tensor]:
+        """Every input gets the same draws, so that its score does not depend on its batch."""
+        steps = [
+            v2.RandomResizedCrop(images.shape[2:], (0.7, 1)),
+            v2.RandomRotation(15, v2.InterpolationMode.BILINEAR),
+        ]
+        steps += [v2.ColorJitter(0.4, 0.4, 0.4, 0.1)] if images.shape[1] in (1, 3) else []
+        for index in range(self.neighbours):
+            with seeded(index):
+                neighbour = v2.Compose(steps)(images)
+            yield neighbour
+
+
+def _outputs(witness: nn.Module, images: Tensor) -> Outputs:
+    # Rounding is small beside what the augmentations do, and this is nearly all of the cost.
+    with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(images)):
+        return with_features(witness, images)

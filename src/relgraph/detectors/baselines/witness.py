@@ -1,0 +1,17 @@
+"""A second model's opinion of the first one's prediction."""
+
+import numpy as np
+
+from relgraph.detectors.base import Detector, State
+from relgraph.detectors.built_in import WitnessSettings
+from relgraph.detectors.evidence.inputs import Inputs
+from relgraph.runtime import batch_size, predict_logits
+
+
+class Witness(WitnessSettings, Detector):
+    """Minus the log-probability that the witness gives to the predicted class."""
+
+    def measure(self, inputs: Inputs, prepared: State) -> np.ndarray:
+        size = batch_size(inputs.witness, inputs.images.shape[1:])
+        doubts = -predict_logits(inputs.witness, inputs.images, size).double().log_softmax(1)
+        return np.take_along_axis(doubts.numpy(), inputs.logits.argmax(1)[:, None], 1)
