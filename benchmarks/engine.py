@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import foolbox
@@ -24,6 +25,7 @@ from relgraph.attacks.built_in import ATTACKS, threat_of
 from relgraph.attacks.checked import prepare_attack
 from relgraph.attacks.engine.transformations import RandomChanges
 from relgraph.attacks.grid import onto_grid
+from relgraph.attacks.methods.adapters import TorchattacksModel
 from relgraph.attacks.methods.base import Means
 from relgraph.attacks.threat import Norm
 from relgraph.runtime.features import with_features
@@ -54,7 +56,8 @@ class Peers:
         )
 
     def torchattacks(self, name: str, *settings: object, model: nn.Module | None = None) -> Maker:
-        return lambda: getattr(torchattacks, name)(model or self.model, *settings)(*self.given)
+        adapted = TorchattacksModel(model or self.model)  # or PGDL2 fails on channels-last
+        return lambda: getattr(torchattacks, name)(adapted, *settings)(*self.given)
 
     def foolbox(self, name: str, eps: float, **settings: object) -> Maker:
         attack = getattr(foolbox.attacks, name)(**settings)
@@ -114,9 +117,9 @@ class Peers:
     def universal_patch(self) -> Tensor:
         examples = self.subject.examples.select(slice(960))
         attack = evasion.AdversarialPatchPyTorch(
-            self.in_art, rotation_max=0, scale_min=0.25, scale_max=0.25, learning_rate=0.1, max_iter=5,
+            self.in_art, rotation_max=0, scale_min=0.25, scale_max=0.25, max_iter=5,
             patch_shape=(self.x.shape[1], 8, 8), patch_location=(9, 9), patch_type="square",
-            targeted=False, verbose=False,
+            learning_rate=0.1, targeted=False, verbose=False,
         )  # fmt: skip
         attack.generate(examples.read("image"), examples.read("label"))
         return torch.from_numpy(attack.apply_patch(self.x.numpy(), 8 / self.x.shape[-1]))
@@ -164,6 +167,10 @@ def _ours(subject: Subject, name: str, options: dict) -> Maker:
     return make
 
 
+def _keep(made: dict[str, Tensor], key: str, make: Maker) -> None:
+    made[key] = make()
+
+
 def against_peers(subject: Subject | None = None, names: list[str] | None = None) -> None:
     subject = subject or digit_subject()
     print_header(
@@ -187,9 +194,9 @@ def against_peers(subject: Subject | None = None, names: list[str] | None = None
         made: dict[str, Tensor] = {}
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(None):
             rivals = {
-                k: lambda k=k, m=m: made.update({k: m()}) for k, m in (makers | peers).items()
+                key: partial(_keep, made, key, make) for key, make in (makers | peers).items()
             }
-            times = race(rivals, seconds=1, least_rounds=1)
+            times = race(rivals, seconds=0, least_rounds=2)
         fooled = {
             key: f"{(subject.model(copies).argmax(1) != subject.labels).float().mean():.0%}"
             for key, copies in made.items()

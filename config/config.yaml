@@ -6,8 +6,7 @@ experiments:
     attacks:
       - {method: fgsm, eps: 0.1}
       - {method: pgd, eps: [0.05, 0.1]}
-      - cw
       - deepfool
       - {method: mimic, eps: 0.15}
-      - {method: low-frequency, eps: 0.15}
       - sparse
+    harmless: [noise, jpeg, resample]

@@ -52,6 +52,26 @@ def test_ways_to_write_eps(text, value):
         ({"attacks": [{"method": "pgd", "eps": True}]}, ".attacks[0].eps", "expected a number"),
         ({"attacks": ["pgd", {"method": "pgd", "eps": 0.1}]}, ".attacks", "`name` of its own"),
         ({"attacks": [{"name": "clean", "method": "pgd"}]}, ".attacks", "reserved"),
+        ({"attacks": [{"method": "pgd", "eps": [0.1, 8]}]}, ".attacks[0].eps", "Try 8/255"),
+        ({"attacks": [{"method": "pgd", "eps": []}]}, ".attacks[0]", "from 1 to 50 values"),
+        ({"attacks": [{"method": "pgd", "eps": [0.1, 0.1]}]}, ".attacks", "`name` of its own"),
+        ({"attacks": [{"method": "fgsm", "restarts": 2}]}, ".attacks[0]", "fgsm: unknown key"),
+        ({"attacks": [{"method": "autoattack", "targeted": True}]}, ".attacks[0]", "unknown key"),
+        ({"attacks": [{"method": "sparse", "eps": 0.03}]}, ".attacks[0].eps", "integer"),
+        (
+            {"attacks": [{"method": "patch", "universal": True, "restarts": 2}]},
+            ".attacks[0]",
+            "`restarts` has no effect",
+        ),
+        ({"attacks": "transfer", "model": {"timm": "resnet18"}}, "", "needs a second model"),
+        ({"attacks": [{"name": "blur", "method": "pgd"}]}, "", "reserved"),
+        ({"harmless": ["nois"]}, ".harmless[0].kind", "Did you mean 'noise'?"),
+        ({"harmless": [{"kind": "blur", "severity": 6}]}, ".harmless[0].severity", "equal to 5"),
+        (
+            {"model": {"timm": "resnet18", "head": [], "train": {"adversarial": "4/255"}}},
+            ".model",
+            "`adversarial` needs `finetune`",
+        ),
         ({"detectors": ["wsr"]}, ".detectors[0]", "Did you mean 'wsr"),
         ({"detectors": ["absent:Thing"]}, ".detectors[0]", "no module 'absent'"),
         ({"detectors": ["json:JSONDecoder"]}, ".detectors[0]", "subclass of relgraph.Detector"),
@@ -82,7 +102,9 @@ def test_short_forms():
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda path: path.name
 )
-def test_the_shipped_configs_are_valid(path):
+def test_the_shipped_configs_are_valid(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "imagenet-photos").mkdir()
     assert parse_config(read_config(path)).experiments
 
 
@@ -134,3 +156,13 @@ def test_a_wrong_recipe_is_explained(keys, message):
     experiment = {"name": "x", "model": "mlp", "dataset": {"name": "mnist-5k", **keys}}
     with pytest.raises(InputError, match=message):
         parse_config({"experiments": [experiment]})
+
+
+def test_lists_of_budgets_and_severities_stand_for_one_entry_each():
+    attacks = [{"method": "pgd", "eps": ["2/255", 0.1], "targeted": True, "max_images": 9}]
+    experiment = parse(attacks=attacks, harmless=["blur", {"kind": "noise", "severity": [1, 4]}])
+    found = [
+        (e.name, e.options["eps"], e.options["targeted"], e.max_images) for e in experiment.attacks
+    ]
+    assert found == [("pgd-2_255", 2 / 255, True, 9), ("pgd-0.1", 0.1, True, 9)]
+    assert [change.name for change in experiment.harmless] == ["blur", "noise-1", "noise-4"]

@@ -19,7 +19,6 @@ from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.threat import Threat
 from relgraph.config import parse_config
-from relgraph.detectors.built_in import DETECTORS
 from relgraph.graphs.settings import RULE_NAMES
 from relgraph.graphs.tracing.activations import ActivationRecorder
 from relgraph.models.networks import Classifier, cnn, dense_head
@@ -28,7 +27,7 @@ from relgraph.models.training import train
 from relgraph.pipeline.planning.plan import Plan
 from relgraph.runtime.filters import warp
 from relgraph.storage.tables import MemoryTable
-from tests.adaptive.fits import extractor_for, fit_of
+from tests.adaptive.fits import SMOOTH, extractor_for, fit_of
 from tests.attacks.test_attacks import create, sample
 from tests.graphs.test_whole_network import Residual, settled
 from tests.pipeline.in_process import run_in_this_process
@@ -175,7 +174,7 @@ def test_a_guard_is_fitted_as_on_the_cpu(gpu, monkeypatch):
     np.testing.assert_allclose(found.summary.threats.auroc, expected.summary.threats.auroc, 0.03)
 
 
-@pytest.mark.parametrize("name", sorted(DETECTORS.keys() - {"wsr1"}))  # which is undefined here
+@pytest.mark.parametrize("name", sorted(SMOOTH))
 def test_the_adaptive_attack_takes_the_cpus_step(gpu, name):
     model, images, labels = digit_model()
     copies = [
@@ -213,7 +212,9 @@ def test_a_detector_that_runs_the_model_does_so_on_the_gpu(gpu, tmp_path, monkey
         experiment = {"name": "x", "dataset": {"path": "digits.npz", "max_held_out": 150}}
         experiment |= {"model": {"factory": "nets.py:build", "weights": "weights.pt"}}
         experiment |= {"attacks": [{"method": "fgsm", "eps": 0.2}]}
-        experiment |= {"detectors": ["squeeze", "mirrored.py:Mirrored"]}
+        experiment |= {"detectors": ["squeeze", "mirrored.py:Mirrored", "pytorch_ood:Entropy"]}
+        experiment["detectors"] += [{"method": "witness", "model": experiment["model"]}]
+        experiment["harmless"] = []
         plan = Plan(parse_config({"experiments": experiment}))
         run_in_this_process(plan, {"gpu-detectors": str(device)})
         scores.append(pd.read_csv(plan.tables.file("scores-0.csv")).score)

@@ -32,7 +32,13 @@ def unknown(what: str, given: object, choices: Iterable[str]) -> str:
     """Word the refusal of a name, with the nearest valid one."""
     valid = sorted(choices)
     message = f"unknown {what} {given!r}."
-    if nearest := get_close_matches(str(given).lower(), valid, n=1, cutoff=0.4):
+    text = str(given).lower()
+    shortened = [name for name in valid if len(name) > 2 and text.startswith(name)][-1:]
+    if (
+        nearest := get_close_matches(text, valid, 1)
+        or shortened
+        or get_close_matches(text, valid, 1, 0.4)
+    ):
         message += f" Did you mean {nearest[0]!r}?"
     if len(valid) > 20:
         return message

@@ -7,7 +7,7 @@ import numpy as np
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.data.split import Part
-from relgraph.detectors.built_in import DETECTORS
+from relgraph.detectors.built_in import DETECTORS, WITHOUT_SURROGATE
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.sets import Role
 from relgraph.detectors.fitting import fit_detector
@@ -18,6 +18,8 @@ from tests.stages import create_detector, digit_model, input_set
 
 EPS = 0.2
 VIEWS = [View(kind="blur"), View(kind="median")]
+
+SMOOTH = DETECTORS.keys() - WITHOUT_SURROGATE - {"wsr1"}  # which is undefined here
 
 
 def extractor_for(name, model=None):

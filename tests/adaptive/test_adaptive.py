@@ -12,10 +12,9 @@ from relgraph.adaptive.smooth_graphs import SmoothGraphs
 from relgraph.attacks.checked import judge, run_attack
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.attacks.threat import Threat
-from relgraph.detectors.built_in import DETECTORS
 from relgraph.models.networks import dense_head
 from relgraph.views.settings import STATISTICS
-from tests.adaptive.fits import EPS, extractor_for, fit_of
+from tests.adaptive.fits import EPS, SMOOTH, extractor_for, fit_of
 from tests.stages import digit_model
 
 
@@ -42,7 +41,7 @@ def success(name, eps, adaptive=True, steps=30, fpr=0.2):
     )
 
 
-@pytest.mark.parametrize("name", sorted(DETECTORS.keys() - {"wsr1"}))  # which is undefined here
+@pytest.mark.parametrize("name", sorted(SMOOTH))
 def test_knowing_the_detector_helps_against_each_one(name):
     unaware = success(name, EPS, adaptive=False)
     assert success(name, EPS) >= unaware + 0.25 * (1 - unaware)
@@ -81,7 +80,7 @@ def test_smooth_view_statistics_have_the_exact_values():
         )
 
 
-@pytest.mark.parametrize("name", sorted(DETECTORS.keys() - {"wsr1", "wsr2", "rsa", "squeeze"}))
+@pytest.mark.parametrize("name", sorted(SMOOTH - {"wsr2", "rsa", "squeeze"}))
 def test_a_surrogate_is_the_score_itself_but_for_a_constant(name):
     """The others count votes or choose among options, which has no gradient."""
     fitted, extractor, images = fit_of(name), extractor_for(name), digit_model()[1][900:908]

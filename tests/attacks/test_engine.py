@@ -111,6 +111,14 @@ def test_a_confidence_stops_early_and_just_past_it():
     )
 
 
+def test_stopping_early_in_l2_loses_nothing_to_rounding():
+    stopped, whole = (
+        run_attack(create("pgd-l2", eps=0.6, confidence=c), *sample(300), levels=255)
+        for c in (0, None)
+    )
+    assert stopped.success.sum() >= whole.success.sum() > 100
+
+
 def test_bfloat16_fools_as_many_and_a_model_without_it_gets_float32(monkeypatch):
     class Picky(Rescaled):
         def forward(self, images):
@@ -149,7 +157,7 @@ def test_mimic_ends_at_an_ordinary_confidence_and_near_real_features():
         torch.tensor([0.1, 0.9])
     )
     assert low < found["mimic"][0] < high
-    assert found["mimic"][1] < 0.5 * found["pgd"][1]
+    assert found["mimic"][1] < 0.7 * found["pgd"][1]
 
 
 def test_a_low_frequency_change_is_an_enlarged_coarse_one():

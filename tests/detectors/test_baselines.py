@@ -40,11 +40,11 @@ def measured(method, given, **options):
     return detector, np.asarray(detector.measure(Inputs(given, detector.needs), prepared))
 
 
-def test_multilid_is_the_literal_formula_on_whole_feature_maps():
+def test_multilid_is_the_literal_formula():
     found = measured("multilid", evidence(slice(7)), neighbours=5, reference_size=50)[1]
     expected = []
-    for depth in (0, 4, 6, 7):
-        inputs, anchors = (MODEL[:depth](x).flatten(1) for x in (IMAGES[:7], IMAGES[400:450]))
+    for layer in (lambda x: MODEL[:3](x).mean((2, 3)), MODEL[:6], MODEL):
+        inputs, anchors = layer(IMAGES[:7]), layer(IMAGES[400:450])
         nearest = np.sort(cdist(inputs, anchors))[:, :5]
         expected.append(-np.log(nearest / nearest[:, -1:])[:, :-1])
     np.testing.assert_allclose(found, np.hstack(expected), atol=1e-4)

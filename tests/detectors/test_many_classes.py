@@ -7,7 +7,7 @@ from torch import nn
 
 from relgraph import UndefinedDetectorError
 from relgraph.data.split import Part
-from relgraph.detectors.built_in import DETECTORS
+from relgraph.detectors.built_in import DEFAULT_DETECTORS
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.sets import Role
 from relgraph.detectors.fitting import fit_detector
@@ -48,7 +48,7 @@ def test_the_measure_sees_torchs_memory():
 
 
 @pytest.mark.parametrize("depth", ["head", "all"])
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", DEFAULT_DETECTORS)
 def test_every_detector_fits_in_bounded_memory_at_every_depth(name, depth):
     detector, sets = create_detector(name), sets_at(depth)
     reference = sets[0].evidence.part(Part.REFERENCE).table

@@ -14,8 +14,9 @@ from relgraph import Guard, RelgraphError
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.methods.gradient import Bim
 from relgraph.detectors.statistics.conformal import expected_false_alarms
+from relgraph.guard.fitting import default_attacks
 from relgraph.guard.images import labelled_sample
-from tests.stages import QUICK, digit_guard, digit_model
+from tests.stages import QUICK, digit_guard, digit_model, quick_guard
 
 
 @pytest.fixture
@@ -54,8 +55,8 @@ def test_the_fast_setting_makes_no_graphs_and_is_saved(fresh, tmp_path, monkeypa
 
 def test_the_summary_names_the_threats_and_each_class(guard):
     threats = guard.summary.threats.set_index("attack")
-    assert {"pgd", "pgd, 8 bits", "cw", "deepfool, 8 bits"} <= set(threats.index)
-    assert threats.eps["pgd"] == 0.15 and threats.auroc["pgd, 8 bits"] > 0.9
+    assert {"pgd", "cw", "deepfool"} <= set(threats.index)
+    assert threats.eps["pgd"] == 0.15 and threats.auroc["pgd"] > 0.9
     by_class = guard.summary.false_alarms_by_class
     assert by_class.label.tolist() == list(range(10))
     assert np.average(by_class.false_alarms, weights=by_class.n_clean) == pytest.approx(
@@ -160,7 +161,9 @@ def test_bad_images_get_an_error_and_no_verdict(guard, fresh, spoil, message):
         ({"fpr": 0.001}, "at least 6660 images"),
         ({"fpr": 5}, "fpr"),
         ({"attacks": ["fgsn"]}, "Did you mean 'fgsm'"),
-        ({"attacks": [{"method": "fgsm", "eps": 1e-9}]}, "no attack fooled"),
+        ({"attacks": [{"method": "fgsm", "eps": 1e-9, "quantize": False}]}, "no attack fooled"),
+        ({"attacks": [{"method": "fgsm", "eps": 1e-3}]}, "allows no change"),
+        ({"attacks": ["transfer"]}, "need the pipeline"),
         ({"labels": torch.arange(5)}, "300 images and 5 labels"),
         ({"labels": torch.arange(300) % 11}, "10 outputs"),
         ({"labels": (digit_model()[2][:300] + 1) % 10}, "near chance"),
@@ -170,3 +173,17 @@ def test_what_cannot_be_fitted_is_explained(changes, message):
     model, images, labels = digit_model()
     with pytest.raises(RelgraphError, match=message):
         Guard.fit(model, images[:300], **{"labels": labels[:300]} | QUICK | changes)
+
+
+def test_a_guard_takes_every_family_and_a_list_of_budgets():
+    attacks = [{"method": "mimic", "eps": [0.2, "80/255"], "steps": 10}, "sparse"]
+    attacks += [{"method": "patch", "size": 4, "universal": True, "training_steps": 20}]
+    threats = quick_guard(attacks=attacks).summary.threats
+    assert threats.attack.tolist() == ["mimic-0.2", "mimic-80_255", "sparse", "patch"]
+    assert threats.family.tolist() == ["sturdy", "sturdy", "sparse", "patch"]
+    assert threats.n_adversarial.min() > 10
+
+
+def test_default_attacks_below_one_step_of_the_grid_stay_floats():
+    found = {a.get("name", a["method"]): a["quantize"] for a in default_attacks(2 / 255, 3072, 255)}
+    assert [name for name, on_grid in found.items() if not on_grid] == ["pgd-small"]

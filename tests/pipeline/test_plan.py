@@ -39,6 +39,7 @@ def experiment(tmp_path, monkeypatch):
         "dataset": {"path": "images"},
         "model": {"factory": "nets.py:build", "weights": "best.pt"},
         "attacks": [{"method": "pgd", "eps": "8/255"}, {"method": "pgd-l2", "eps": 1}],
+        "harmless": ["noise", "jpeg"],
         "detectors": ["lr-degree", "lid"],
     }
 
@@ -72,8 +73,10 @@ def move_the_files(experiment):
         (lambda e: e["attacks"].reverse(), {"tables": 1}),
         (lambda e: e.update(name="y"), {"tables": 1}),
         (lambda e: e["attacks"][1].update(eps=2), {"attacks": 1, "graphs": 1, **FROM_DETECTORS}),
-        # The harmless noise takes its size from this attack.
-        (lambda e: e["attacks"][0].update(eps=0.1), {"attacks": 1, "graphs": 2, **FROM_DETECTORS}),
+        (lambda e: e["attacks"][0].update(family="mine"), FROM_DETECTORS),
+        (lambda e: e["attacks"][0].update(quantize=True), {}),
+        (lambda e: e.update(quantize=False), {"attacks": 2, "graphs": 2, **FROM_DETECTORS}),
+        (lambda e: e["harmless"].append("blur"), {"graphs": 1, **FROM_DETECTORS}),
         (lambda e: e.update(graph={"keep": 0.3}), FROM_GRAPHS),
         (lambda e: e.update(graph={"depth": 1}), FROM_GRAPHS),
         (lambda e: replace_keeping_the_time("best.pt"), FROM_MODEL),
@@ -139,9 +142,15 @@ print([(a.stage, d) for d, a in plan.jobs.artifacts.items()])
         "evaluation/bootstrap": {"tables": 1},
         "detectors/baselines/lid": {"detectors": 1, "tables": 1},
         "detectors/statistics/logistic": {"detectors": 3, "tables": 1},
-        "views/filters": {"views": 5, "detectors": 1, "tables": 1},
+        "views/drawing": {"views": 5, "detectors": 1, "tables": 1},
         "graphs/relevance/table": {"graphs": 5, "views": 5, "detectors": 3, "tables": 1},
-        "attacks/adapters": {"attacks": 2, "graphs": 2, "views": 2, "detectors": 3, "tables": 1},
+        "attacks/engine/search": {
+            "attacks": 2,
+            "graphs": 2,
+            "views": 2,
+            "detectors": 3,
+            "tables": 1,
+        },
         "models/weights": FROM_MODEL | {"views": 5, "detectors": 3},
     }.items():
         with (tmp_path / f"copy/relgraph/{module}.py").open("a") as file:
@@ -235,3 +244,46 @@ def test_a_workstation_uses_its_gpu(tmp_path, monkeypatch, listing, visible, exp
     resources.workstation_has_gpu.cache_clear()
     assert resources.gpus_to_request("auto", on_cluster=False) == expected
     assert resources.gpus_to_request("cpu", on_cluster=False) == 0
+
+
+def test_a_second_model_is_covered_by_the_digest_of_what_uses_it(experiment):
+    for name in ("surrogate", "witness"):
+        Path(f"{name}.pt").write_text(name)
+    second = {
+        name: {"factory": "nets.py:build", "weights": f"{name}.pt"}
+        for name in ("surrogate", "witness")
+    }
+    experiment["attacks"] += [{"method": "transfer", "model": second["surrogate"]}]
+    experiment["detectors"] += [{"method": "witness", "model": second["witness"]}]
+    before = artifacts(experiment)
+    replace_keeping_the_time("witness.pt")
+    changed = {"models": 1, "gpu-detectors": 1, "tables": 1}
+    assert new_stages(before, before := artifacts(experiment)) == changed
+    replace_keeping_the_time("surrogate.pt")
+    changed |= {"attacks": 1, "graphs": 1, "detectors": 2}
+    assert new_stages(before, artifacts(experiment)) == changed
+
+
+def test_equal_settings_give_attacker_defender_and_victim_three_models():
+    experiment = {"name": "x", "dataset": "mnist-5k", "model": "cnn", "attacks": "transfer"}
+    plan = Plan(parse_config({"experiments": experiment | {"detectors": "witness"}}))
+    assert len({a.seed for a in plan.jobs.artifacts.values() if a.stage == "models"}) == 3
+
+
+@pytest.mark.parametrize("dataset", ["mnist-5k", {"path": "bytes.npz"}])
+@pytest.mark.parametrize(
+    ("attack", "message"),
+    [
+        ({"method": "pgd", "eps": 0.002}, "x, pgd: an ε of 0.002 allows no change"),
+        ({"method": "patch", "size": 29}, "29×29 pixels at .* does not fit into images of 28×28"),
+        ({"method": "patch", "place": [25, 0]}, "does not fit"),
+        ({"method": "sparse", "eps": 785}, "do not have 785 pixels"),
+    ],
+)
+def test_what_these_images_rule_out_is_refused_by_the_plan(experiment, dataset, attack, message):
+    np.savez("bytes.npz", x=np.zeros((6, 28, 28, 3), np.uint8), y=np.arange(6) % 2)
+    experiment |= {"dataset": dataset, "attacks": [attack]}
+    with pytest.raises(relgraph.RelgraphError, match=message):
+        artifacts(experiment)
+    if attack["method"] == "pgd":
+        assert artifacts(experiment, quantize=False)

@@ -83,9 +83,7 @@ def test_the_same_images_seed_and_key_give_the_same_scores(run, monkeypatch, fac
     for name, values in fitted.profile.items():
         np.testing.assert_allclose(values, packed.profile[name], atol=0.05)
     counts = fitted.summary.threats.set_index("attack").n_adversarial
-    assert (
-        counts["fgsm"] + counts["fgsm, 8 bits"] <= sum(scores.set == "fgsm") + 1 < counts["pgd"] * 2
-    )
+    assert counts.to_dict() == {name: sum(scores.set == name) for name in ("pgd", "fgsm")}
 
 
 def test_detectors_without_graphs_work_on_a_model_without_rules(run):

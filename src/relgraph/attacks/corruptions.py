@@ -1,10 +1,13 @@
-"""The harmless changes themselves, by torchvision's transforms."""
+"""The harmless changes themselves, by torchvision's transforms and Pillow's JPEG."""
 
+import io
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torchvision.transforms import v2
 
@@ -32,7 +35,7 @@ def _transform(kind: str, amount: float, image: Tensor) -> Callable[[Tensor], Te
         sigma = amount * pixel_scale(image)
         steps = [v2.GaussianBlur(2 * min(math.ceil(3 * sigma), min(sides) - 1) + 1, sigma)]
     elif kind == "jpeg":
-        steps = [lambda x: (x * 255).round().byte(), v2.JPEG(int(amount)), lambda x: x / 255]
+        steps = [partial(_compressed, quality=int(amount))]
     elif kind == "resample":
         steps = [v2.Resize([max(1, round(side * amount)) for side in sides]), v2.Resize(sides)]
     elif kind == "light":
@@ -42,3 +45,10 @@ def _transform(kind: str, amount: float, image: Tensor) -> Callable[[Tensor], Te
         steps = [v2.RandomErasing(1, (share, share), (0.5, 2), value=0.5)]
     composed: Callable[[Tensor], Tensor] = v2.Compose(steps)
     return composed
+
+
+def _compressed(image: Tensor, quality: int) -> Tensor:
+    encoded = io.BytesIO()
+    v2.functional.to_pil_image((image * 255).round().byte()).save(encoded, "JPEG", quality=quality)
+    pixels: Tensor = v2.functional.pil_to_tensor(Image.open(encoded))
+    return pixels / 255

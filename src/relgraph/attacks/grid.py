@@ -69,18 +69,25 @@ def onto_grid(
 
 
 def _within_budget(threat: Threat, sources: Tensor, changes: Tensor) -> Tensor:
-    def on_grid(changes: Tensor) -> Tensor:
-        return rounded((sources + changes).clamp_(0, 1), threat.levels)
+    if threat.eps is not None and threat.norm is Norm.L2:
+        limit = lengths(changes).clamp_max(threat.eps)
+        return rounded_at_length(sources, changes, limit, threat.levels)
+    if threat.eps is not None and threat.norm is Norm.LINF:
+        changes = changes.clamp(-threat.eps, threat.eps)
+    return rounded((sources + changes).clamp_(0, 1), threat.levels)
 
-    if threat.eps is None or threat.norm is Norm.L0:
-        return on_grid(changes)
-    if threat.norm is Norm.LINF:
-        return on_grid(changes.clamp(-threat.eps, threat.eps))
-    # Rounding wipes a faint change out and lengthens a strong one. This keeps the length.
-    limit = lengths(changes).clamp_max(threat.eps)
+
+def rounded_at_length(
+    sources: Tensor, changes: Tensor, limit: Tensor, levels: int | None
+) -> Tensor:
+    """Rounding wipes a faint change out and lengthens a strong one, so it is scaled to fit."""
+
+    def scaled(logarithm: Tensor) -> Tensor:
+        factors = per_image(logarithm.exp2(), changes)
+        return rounded(sources.addcmul(factors, changes).clamp_(0, 1), levels)
+
     logarithm, stride = torch.full_like(limit, -9.0), 14.0
     for _ in range(_FITTING_BISECTIONS):
         larger = logarithm + (stride := stride / 2)
-        fits = lengths(on_grid(changes * per_image(larger.exp2(), changes)) - sources) <= limit
-        logarithm = larger.where(fits, logarithm)
-    return on_grid(changes * per_image(logarithm.exp2(), changes))
+        logarithm = larger.where(lengths(scaled(larger) - sources) <= limit, logarithm)
+    return scaled(logarithm)

@@ -50,9 +50,8 @@ class SqueezeSettings(DetectorSettings):
     needs = {"images", "model", "gpu"}
 
 
-class MultiLidSettings(DetectorSettings):
-    needs = {"images", "model", "reference", "gpu"}
-    neighbours: Count = 20
+class MultiLidSettings(LidSettings):
+    neighbours: Annotated[Count, Field(ge=2)] = 20
     reference_size: Count = 100
     trees: Annotated[Count, Field(le=10_000)] = 100
 

@@ -21,7 +21,7 @@ def overview(
     """Within an experiment, the detector that fewest images get past comes first."""
     rows = []
     for keys, group in detection.groupby(_KEYS, sort=False):
-        alarms, aware = (t[(t[_KEYS] == keys).all(axis=1)] for t in (false_alarms, adaptive))
+        alarms, aware = (t[t[_KEYS].eq(list(keys)).all(axis=1)] for t in (false_alarms, adaptive))
         figures = _of_attacks(group) | _of_harmless(alarms) | _of_adaptive(aware)
         rows.append(dict(zip(_KEYS, keys, strict=True)) | figures)
     table = pd.DataFrame(rows, columns=_KEYS + _COLUMNS)

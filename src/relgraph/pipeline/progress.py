@@ -43,7 +43,7 @@ class Progress(logging.Filter):
         return False
 
     def _show(self) -> None:
-        now, done = time.monotonic(), sum(self._work.get(job, 0) for job in self._done)
+        now, done = time.monotonic(), sum(w for job, w in self._work.items() if job in self._done)
         latest = next(reversed(self._running.values()), "")
         label = f"{len(self._done)} of {len(self._work)} jobs. {latest}"
         total = sum(self._work.values())

@@ -24,7 +24,10 @@ def look(
     draws: int = 0,
     in_bfloat16: bool = False,
 ) -> Look:
-    """The loss is summed over each copy and `draws` changed versions of it."""
+    """The loss is the soft maximum over each copy and `draws` changed versions of it.
+
+    Under a mean, the copy itself would run far ahead of its versions, which gives it away.
+    """
     if in_bfloat16:
         try:
             with torch.autocast("cpu", torch.bfloat16):
@@ -40,6 +43,6 @@ def look(
     outputs = aim.outputs(model, torch.cat(versions))
     with torch.autocast("cpu", enabled=False):
         each = map(Outputs, *(values.split(len(points)) for values in outputs))
-        loss = torch.stack([aim.losses(version) for version in each]).sum()
+        loss = torch.stack([aim.losses(version) for version in each]).logsumexp(0).sum()
         (direction,) = torch.autograd.grad(-loss, tracked)
     return Look(aim.margins(outputs.logits[: len(points)].detach()), direction)

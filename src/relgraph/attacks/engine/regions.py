@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from relgraph.attacks.engine.rows import PerImage, Rows, for_each
 from relgraph.attacks.geometry import lengths, movable, per_image
-from relgraph.attacks.grid import rounded
+from relgraph.attacks.grid import rounded, rounded_at_length
 
 _PATIENCE = 3
 
@@ -21,7 +21,11 @@ _PATIENCE = 3
 class Region(Rows, ABC):
     @abstractmethod
     def points(self, levels: int | None) -> Tensor:
-        """The copies, on the pixel grid where rounding cannot take them out of the region."""
+        """The copies, on the pixel grid unless it takes a search to put them there."""
+
+    def final_points(self, levels: int | None) -> Tensor:
+        """As they will be stored."""
+        return self.points(levels)
 
     @abstractmethod
     def moved(self, direction: Tensor, size: Tensor) -> Self:
@@ -76,6 +80,12 @@ class Ball(Region):
 
     def points(self, levels: int | None) -> Tensor:
         return self.current
+
+    def final_points(self, levels: int | None) -> Tensor:
+        if levels is None:
+            return self.current
+        change = self.current - self.sources
+        return rounded_at_length(self.sources, change, lengths(change).minimum(self.eps), levels)
 
     def moved(self, direction: Tensor, size: Tensor) -> Self:
         stepped = self.current.addcmul(per_image(size / lengths(direction), direction), direction)
@@ -183,6 +193,9 @@ class Joined(Region):
 
     def points(self, levels: int | None) -> Tensor:
         return torch.cat([part.points(levels) for part in self.parts])
+
+    def final_points(self, levels: int | None) -> Tensor:
+        return torch.cat([part.final_points(levels) for part in self.parts])
 
     def moved(self, direction: Tensor, size: Tensor) -> Self:
         steps = zip(self.parts, direction.split(self.sizes), size.split(self.sizes), strict=True)

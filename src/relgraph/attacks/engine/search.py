@@ -125,8 +125,10 @@ class Search(Rows):
         is_early = step + _STEPS_IN_FLOAT32 < self.schedule.steps.min()
         is_rough = self.allows_bfloat16 and has_bfloat16(points) and bool(is_early)
         found = look(model, points, self.aim, self.changes, self.draws, is_rough)
-        if is_rough and len(rows := self.schedule.is_confident(found.margins).nonzero()[:, 0]):
-            found.margins[rows] = _margins(model, points[rows], self.aim[rows])
+        # An image stops only on the exact margin of what will be stored.
+        if self.levels and len(rows := self.schedule.is_confident(found.margins).nonzero()[:, 0]):
+            stored = self.region[rows].final_points(self.levels)
+            found.margins[rows] = _margins(model, stored, self.aim[rows])
         return found
 
 

@@ -55,7 +55,8 @@ class _Named(BuiltInAttack):
                 attack.set_mode_targeted_by_label(quiet=True)
             elif self.algorithm is torchattacks.JSMA:  # whose own choice assumes ten classes
                 attack.set_mode_targeted_by_function(lambda _, y: (y + 1) % n_classes, quiet=True)
-            return cast(Tensor, attack(images.clone(), classes))
+            # EAD returns a point of its momentum, which may lie outside the range.
+            return cast(Tensor, attack(images.clone(), classes)).clamp(0, 1)
         except (RuntimeError, IndexError, ValueError, AssertionError) as error:
             raise InputError(
                 f"torchattacks' {self.algorithm.__name__} fails with these settings, on images of "

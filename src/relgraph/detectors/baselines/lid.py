@@ -1,5 +1,7 @@
 """Local intrinsic dimensionality (Ma et al. 2018)."""
 
+from collections.abc import Iterator, Sequence
+
 from relgraph.detectors.base import SmoothDetector, State
 from relgraph.detectors.built_in import LidSettings
 from relgraph.detectors.evidence.inputs import Batch, Reference
@@ -11,17 +13,25 @@ class Lid(LidSettings, SmoothDetector):
     """Per layer, −k / Σ log(r_i / r_k) over the k nearest reference activations."""
 
     def prepare(self, reference: Reference, seed: int) -> State:
-        if (size := min(len(reference.labels), self.reference_size)) < self.neighbours:
-            raise UndefinedDetectorError(
-                f"{size} reference images for {self.neighbours} neighbours"
-            )
-        return {str(index): layer[:size] for index, layer in enumerate(reference.activations)}
+        return first_references(reference, self)
 
     def measure(self, inputs: Batch[Array], prepared: State) -> object:
-        library, estimates = library_of(inputs.logits), []
-        for index, layer in enumerate(inputs.activations):
-            nearest = smallest(squared_distances(layer, prepared[str(index)]), self.neighbours)
-            logs = 0.5 * library.log(nearest + 1e-20)
-            # Equally distant neighbours would give an infinite dimension.
-            estimates.append(-self.neighbours / (logs - logs[:, -1:]).sum(1).clip(None, -1e-3))
-        return library.stack(estimates, 1)
+        layers = log_distances(inputs.activations, prepared, self.neighbours)
+        # Equally distant neighbours would give an infinite dimension.
+        sums = [(logs - logs[:, -1:]).sum(1).clip(None, -1e-3) for logs in layers]
+        return -self.neighbours / library_of(inputs.logits).stack(sums, 1)
+
+
+def first_references(reference: Reference, settings: LidSettings) -> State:
+    if (size := min(len(reference.labels), settings.reference_size)) < settings.neighbours:
+        raise UndefinedDetectorError(
+            f"{size} reference images for {settings.neighbours} neighbours"
+        )
+    return {str(index): layer[:size] for index, layer in enumerate(reference.activations)}
+
+
+def log_distances(layers: Sequence[Array], references: State, count: int) -> Iterator[Array]:
+    """To the nearest references, in ascending order."""
+    for index, layer in enumerate(layers):
+        nearest = smallest(squared_distances(layer, references[str(index)]), count)
+        yield 0.5 * library_of(layer).log(nearest + 1e-20)

@@ -1,6 +1,6 @@
 """The activations of a model's layers, which most detectors read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -39,16 +39,11 @@ def pool(call: Call, inputs: Tensor) -> Tensor:
     return inputs.clone()
 
 
-def unpooled(call: Call, inputs: Tensor) -> Tensor:
-    """A weighted layer's input at every position."""
-    return thinned(inputs.flatten(1), MAX_WIDTH).clone()
-
-
 class ActivationRecorder:
     """Runs any model, and keeps what enters its weighted layers."""
 
-    def __init__(self, model: nn.Module, observe: Callable[[Call, Tensor], Tensor] = pool) -> None:
-        self.model, self._observe = model, observe
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
         self._per_image: dict[tuple[int, ...], set[int]] = {}
         self._batch_sizes: dict[tuple[tuple[int, ...], torch.device], int] = {}
 
@@ -66,9 +61,7 @@ class ActivationRecorder:
         return as_columns(layers) | {"logits": layers[-1], "prediction": layers[-1].argmax(1)}
 
     def trace(self, images: Tensor | np.ndarray) -> Tape:
-        return record(
-            for_evaluation(self.model), as_model_input(self.model, images), (), self._observe
-        )
+        return record(for_evaluation(self.model), as_model_input(self.model, images), (), pool)
 
     def layers(self, tape: Tape, shape: Sequence[int]) -> list[Tensor]:
         """From a tape that `pool` observed: evenly thinned out, and ending in the logits."""

@@ -32,7 +32,9 @@ from relgraph.storage.checksums import CHECKSUMS, is_damaged
 _FINGERPRINTS = Path(".snakemake/relgraph-fingerprints.json")
 _PAGE = Path(__file__).parents[2] / "report" / "page.html"
 _START_UP_MINUTES = 10
-_START_UP_SECONDS, _OVERESTIMATE = 3, 15
+_START_UP_SECONDS = 3
+# The estimates are upper bounds, and this many times what a job usually takes.
+_OVERESTIMATES, _USUAL_OVERESTIMATE = {"detectors": 600, "gpu-detectors": 200}, 25
 _PLAIN_FILE_STAGES = ("tables", "reports", "ablations", "studies")
 
 
@@ -203,7 +205,9 @@ class Plan:
         """Roughly the seconds that a job takes, as its weight in the run's progress."""
         if "digest" not in dict(wildcards):
             return 1.0
-        return _START_UP_SECONDS + self._find(wildcards)[0].resources.seconds / _OVERESTIMATE
+        artifact = self._find(wildcards)[0]
+        factor = _OVERESTIMATES.get(artifact.stage, _USUAL_OVERESTIMATE)
+        return _START_UP_SECONDS + artifact.resources.seconds / factor
 
     def memory(self, wildcards: Wildcards, attempt: int) -> int:
         return math.ceil(self._find(wildcards)[0].resources.megabytes * 2.0 ** (attempt - 1))
