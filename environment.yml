@@ -6,8 +6,9 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - -e .
+      - -e .[hopskipjump,pytorch-ood]
       # For the tests.
+      - foolbox
       - griffe
       - hypothesis
       - networkx

@@ -248,3 +248,25 @@ def test_a_budget_below_one_step_is_refused():
 def test_the_grid_is_read_from_the_images(scale, white, levels):
     assert levels_of(torch.randint(scale + 1, (2, 3, 8, 8)) / scale, white) == levels
     assert levels_of(torch.rand(2, 3, 8, 8), white) is None
+
+
+def test_images_that_are_off_the_datas_grid_get_floats():
+    model, images, labels = sample()
+    images = (images + 0.001 * torch.rand_like(images)).clamp(0, 1)
+    asked, floats = (
+        run_attack(create("sparse"), model, images, labels, levels=n) for n in (255, None)
+    )
+    assert torch.equal(asked.images, floats.images)
+
+
+def test_a_plugin_that_keeps_its_own_budget_is_brought_onto_the_grid():
+    class Brightening(Attack):
+        @property
+        def eps(self):
+            return 0.1
+
+        def perturb(self, model, images, labels):
+            return (images + self.eps).clamp(0, 1)
+
+    outcome = run_attack(Brightening(), *sample(), levels=255)
+    assert outcome.sizes[Norm.LINF].max() == pytest.approx(25 / 255)

@@ -51,6 +51,7 @@ CONFIG = {
             "dataset": {"path": "digits.npz"},
             "model": {"factory": "nets.py:build", "train": {"epochs": 6, "learning_rate": 0.01}},
             "views": ["shift", "noise"],
+            "harmless": ["noise", "jpeg"],
             "attacks": [
                 {"method": "pgd", "eps": "30/255"},
                 {

@@ -36,6 +36,7 @@ def test_the_conda_environment_has_the_dependencies_and_no_path():
     environment = yaml.safe_load((ROOT / "workflow/envs/relgraph.yaml").read_text())
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for_jobs = [own for own in project["dependencies"] if not own.startswith("snakemake")]
+    for_jobs += [name for extra in project["optional-dependencies"].values() for name in extra]
     assert environment["dependencies"][-1]["pip"] == for_jobs
 
 

@@ -16,6 +16,10 @@ from tests.workflow.project import ROOT, Project
 
 def test_the_run_ends_with_its_table_and_where_things_are(finished):
     assert "| wsr2" in finished.printed and "results/small/" in finished.printed
+    words = " ".join(finished.printed.split())
+    assert "evasion (95%)" in words and "| adaptive" in words and "Finished jobid" not in words
+    assert "relgraph scan results/small/guard.safetensors FOLDER --factory nets.py:build" in words
+    assert 0 < words.count(" left. ") < 8
     detection = pd.read_csv(finished.folder / "results/tables/detection.csv")
     assert list(detection.columns[:13]) == [
         *("experiment", "detector", "fitted_on", "attack", "auroc", "auroc_low", "auroc_high"),
@@ -53,9 +57,14 @@ def test_the_false_alarms_follow_from_the_scores(finished):
         rows["mistakes"] = clean[clean.label != clean.prediction]
         for name in ("clean", "mistakes", "noise", "jpeg"):
             assert getattr(row, name) == pytest.approx((rows[name].p_value <= 0.05).mean())
+        for name in ("clean", "noise", "jpeg"):
+            correct = rows[name].query("label == prediction")
+            assert getattr(row, f"{name}_correct") == pytest.approx(
+                (correct.p_value <= 0.05).mean()
+            )
         assert row.clean_low <= row.clean <= row.clean_high < 0.2
         assert rows["noise"].source_id.tolist() == clean.source_id.tolist()
-    # Noise of the attack's size makes an image rougher, and so is scored as another image.
+    # Noise makes an image rougher, and so is scored as another image.
     assert row.noise != row.clean
 
 
@@ -80,6 +89,7 @@ def test_a_store_holds_what_the_extractor_gives(finished):
 def test_an_attack_that_fools_nothing_and_an_undefined_detector_get_notes(project):
     before = project.tables()
     feeble = {"name": "feeble", "method": "fgsm", "eps": "1e-9", "max_images": 50}
+    feeble["quantize"] = False
     project.experiment["attacks"][1]["against"] = "lid"
     project.experiment["attacks"].append(feeble)
     project.experiment["detectors"] = ["wsr2", "stability", {"method": "lid", "neighbours": 5000}]
@@ -91,6 +101,9 @@ def test_an_attack_that_fools_nothing_and_an_undefined_detector_get_notes(projec
     assert "fooled no test image" in detection.note["wsr2", "all", "feeble"]
     assert "no image of the fit part was fooled" in detection.note["wsr2", "others", "pgd"]
     assert detection.auroc["wsr2", "same", "pgd"] > 0.5
+    assert detection.evasion["wsr2", "all", "feeble"] == 0
+    page = (project.folder / "results/report.html").read_text()
+    assert "fused" not in page.split("base64")[0] and "Roughness" not in page
     assert not (project.folder / "results/small/detectors/fused").is_symlink()
 
     assert "undefined" in pd.read_csv(project.folder / "results/tables/adaptive.csv").note[0]

@@ -7,7 +7,7 @@ dependencies:
   - pip
   - pip:
       - filelock>=3.16
-      - jinja2>=3.1
+      - jinja2>=3.1.5
       - matplotlib>=3.9
       - mlxtend>=0.23
       - numba>=0.64
@@ -31,3 +31,5 @@ dependencies:
       - tqdm>=4.66
       - typer>=0.16
       - zarr>=3.1
+      - adversarial-robustness-toolbox>=1.20
+      - pytorch-ood>=0.4

@@ -51,7 +51,7 @@ class SearchSettings(Targetable):
     steps: Count = 20
     step_size: Positive | None = None
     precision: Precision = "auto"
-    """`auto` takes the early steps in bfloat16, on a pixel grid and a processor that has it."""
+    """`auto` takes the early steps in bfloat16, for 8-bit images on a processor that has it."""
 
 
 class Stoppable(SearchSettings):

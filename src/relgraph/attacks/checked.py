@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from relgraph.attacks.base import Attack
 from relgraph.attacks.built_in import most_runs, threat_of
 from relgraph.attacks.gradient_checks import refuse_masked_gradients
-from relgraph.attacks.grid import onto_grid
+from relgraph.attacks.grid import levels_of, onto_grid
 from relgraph.attacks.methods.base import BuiltInAttack, Means
 from relgraph.attacks.store import STORED_NORMS
 from relgraph.attacks.threat import Norm, Threat
@@ -51,13 +51,12 @@ def run_attack(
 ) -> Outcome:
     """Attack one batch. The same seed gives the same copies, and torch's own state is kept.
 
-    The copies are floats, or lie on a pixel grid of this many `levels`.
+    The copies are floats, or lie on a pixel grid of this many `levels` if the images do.
     """
     check_unit_range(images, "the images to attack")
-    model, device, threat = for_evaluation(model), device_of(model), threat_of(attack)
-    if (threat := threat.on_grid(levels)).eps and threat.norm is Norm.LINF:
-        attack = attack.model_copy(update={"eps": threat.eps})
+    model, device = for_evaluation(model), device_of(model)
     sources = images.detach().float().cpu().contiguous()
+    threat = threat_of(attack).on_grid(levels and levels_of(sources, levels))
     classes = labels = labels.cpu().long()
     logits = predict_logits(model, sources, len(sources))
     correct, copies = logits.argmax(1) == labels, sources.clone()
@@ -81,7 +80,9 @@ def run_attack(
 def _make_copies(
     attack: Attack, model: nn.Module, threat: Threat, sources: Tensor, classes: Tensor
 ) -> Tensor:
-    name = type(attack).__name__
+    name, declared = type(attack).__name__, threat_of(attack)
+    if threat.eps != declared.eps:
+        attack = attack.model_copy(update={"eps": threat.eps})
     if isinstance(attack, BuiltInAttack):
         made = attack.pursue(model, sources.clone(), classes, threat)
     else:
@@ -89,7 +90,7 @@ def _make_copies(
     if not isinstance(made, Tensor) or made.shape != sources.shape:
         raise InputError(f"{name} must return a tensor shaped like its images")
     copies = made.detach().to(sources)
-    _check(threat, sources, copies, name)
+    _check(declared, sources, copies, name)
     return onto_grid(model, threat, sources, copies, classes)
 
 

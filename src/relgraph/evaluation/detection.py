@@ -18,16 +18,20 @@ from relgraph.settings import Json
 KEYS = ["experiment", "detector", "fitted_on", "attack"]
 RATE = 0.05
 _UNDEFINED = np.full(N_RESAMPLES, np.nan)
-_ESTIMATES = ["evasion", "auroc"]
-_RATES = ["auroc_all", "tpr_at_1", "tpr_at_5", "tpr_at_5_correct", "fpr_at_5"]
-_COUNTS = ["n_attacked", "n_clean", "n_adversarial"]
-_COLUMNS = [f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")] + _RATES
+_ESTIMATES = ["auroc", "evasion"]
+_RATES = ["auroc_all", "tpr_at_1", "tpr_at_5", "fpr_at_5", "tpr_at_5_correct"]
+_COUNTS = ["n_clean", "n_adversarial", "n_attacked"]
+_COLUMNS = [
+    *("auroc", "auroc_low", "auroc_high", "auroc_all", "tpr_at_1", "tpr_at_5", "fpr_at_5"),
+    *("n_clean", "n_adversarial", "evasion", "evasion_low", "evasion_high", "n_attacked"),
+    *("tpr_at_5_correct", "family"),
+]
 RESAMPLED = [f"{name}_resampled" for name in _ESTIMATES]
 """The columns that hold each estimate's resamples, and are not written out."""
 
 
 def detection_by_seed(runs: Sequence[Run]) -> pd.DataFrame:
-    columns = [*KEYS, "family", "seed", *_COLUMNS, *_COUNTS, "note", *RESAMPLED]
+    columns = [*KEYS, "seed", *_COLUMNS, "note", *RESAMPLED]
     return pd.DataFrame([_with_intervals(row) for run in runs for row in _rows(run)])[columns]
 
 
@@ -51,7 +55,7 @@ def over_seeds(by_seed: pd.DataFrame) -> pd.DataFrame:
         row |= {"auroc_std": group["auroc"].std(), "n_seeds": n_seeds, "note": ". ".join(notes)}
         rows.append(_with_intervals(row))
     last = ["auroc_std", "n_seeds", "note", *RESAMPLED]
-    return pd.DataFrame(rows)[[*KEYS, "family", *_COLUMNS, *_COUNTS, *last]]
+    return pd.DataFrame(rows)[[*KEYS, *_COLUMNS, *last]]
 
 
 def differences(detection: pd.DataFrame) -> pd.DataFrame:

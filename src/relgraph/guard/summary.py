@@ -18,7 +18,7 @@ class HeldBack:
     labels: np.ndarray
     attacked: dict[str, np.ndarray]
     threats: dict[str, Json]
-    """Each attack's method and ε."""
+    """Each attack's method, family and ε."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Summary:
     """What `Guard.summary` gives."""
 
     threats: pd.DataFrame
-    """For each attack: method, eps, n_adversarial, auroc, and the share `caught`."""
+    """For each attack: method, family, eps, n_adversarial, auroc, and the share `caught`."""
     false_alarms: float
     """The share of clean images that is flagged."""
     false_alarms_by_class: pd.DataFrame

@@ -13,11 +13,12 @@ from matplotlib.figure import Figure
 from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.detectors.protocol import DEPLOYABLE, FittedOn
 from relgraph.evaluation.description import TABLES, Files, RunDescription
-from relgraph.evaluation.formats import format_cell, to_latex
+from relgraph.evaluation.formats import format_cell
 from relgraph.evaluation.runs import WORST_CASE, Run
 from relgraph.evaluation.verdict import LEGEND, readable, verdict
 from relgraph.report import columns, figures, mistakes
 from relgraph.report.drawing import render, save_figure, styled
+from relgraph.report.latex import latex_table
 from relgraph.settings import Json
 from relgraph.storage.atomic import write_text
 
@@ -38,7 +39,7 @@ def write_report(runs: Sequence[RunDescription], inputs: Files, page: Path, head
     folder, stored = page.parent, inputs["tables"][0].parent
     tables = {name: _read_table(stored / f"{name}.csv") for name in TABLES}
     for name, table in tables.items():
-        write_text(folder / "latex" / f"{name}.tex", to_latex(_for_a_paper(name, table)))
+        write_text(folder / "latex" / f"{name}.tex", latex_table(name, table))
     experiments: dict[str, Json] = {}
     for description in runs:
         if (name := description.experiment) not in experiments:
@@ -50,21 +51,6 @@ def write_report(runs: Sequence[RunDescription], inputs: Files, page: Path, head
         files("relgraph.report").joinpath("page.html").read_text("utf-8")
     )
     write_text(page, template.render(experiments=experiments, header=header, legend=LEGEND))
-
-
-def _for_a_paper(name: str, table: pd.DataFrame) -> pd.DataFrame:
-    """A grid of detectors and attacks is kept narrow. Every other table is as in its CSV."""
-    if name not in ("evasion", "auroc"):
-        return table
-    if name == "evasion":
-        table = (
-            table.set_index(["experiment", "detector"])
-            .mul(100)
-            .round()
-            .astype("Int64")
-            .reset_index()
-        )
-    return table if table["experiment"].nunique() > 1 else table.drop(columns="experiment")
 
 
 def _read_table(path: Path) -> pd.DataFrame:

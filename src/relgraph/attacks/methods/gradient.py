@@ -36,7 +36,8 @@ class Searching(built_in.SearchSettings, BuiltInAttack):
         if isinstance(self, built_in.Transforming) and self.transformations:
             changes, draws = RandomChanges.of(self.transformations, images), self.draws
         parts = self.region(images), self.aim(model, images, classes, threat), self.schedule(images)
-        allows_bfloat16 = self.precision == "auto" and threat.levels is not None
+        # bfloat16 has eight bits, and would not see a change on a finer grid.
+        allows_bfloat16 = self.precision == "auto" and 0 < (threat.levels or 0) <= 255
         return Search(*parts, changes, draws, threat.levels, allows_bfloat16).run(model)
 
     def crossing_step(self, eps: float) -> float:
