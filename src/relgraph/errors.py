@@ -34,11 +34,8 @@ def unknown(what: str, given: object, choices: Iterable[str]) -> str:
     message = f"unknown {what} {given!r}."
     text = str(given).lower()
     shortened = [name for name in valid if len(name) > 2 and text.startswith(name)][-1:]
-    if (
-        nearest := get_close_matches(text, valid, 1)
-        or shortened
-        or get_close_matches(text, valid, 1, 0.4)
-    ):
+    nearest = get_close_matches(text, valid, n=1, cutoff=0.75) or shortened
+    if nearest := nearest or get_close_matches(text, valid, n=1, cutoff=0.4):
         message += f" Did you mean {nearest[0]!r}?"
     if len(valid) > 20:
         return message

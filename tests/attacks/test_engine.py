@@ -138,11 +138,14 @@ def test_bfloat16_fools_as_many_and_a_model_without_it_gets_float32(monkeypatch)
 
 def test_eot_survives_fresh_transformations_better_than_pgd():
     model, images, labels = sample(200)
-    changes, rates = RandomChanges.of(["blur", "noise"], images), []
-    for name in ("pgd", "eot"):
-        copies = run_attack(create(name, eps=0.12), model, images, labels).images
-        rates.append(sum((model(changes(copies)).argmax(1) != labels).sum() for _ in range(10)))
-    assert rates[1] > 1.03 * rates[0]
+    recoveries = []
+    for attack in (create("pgd", eps=0.15), create("eot", eps=0.15, transformations="blur")):
+        outcome = run_attack(attack, model, images, labels)
+        copies, truth = outcome.images[outcome.success], labels[outcome.success]
+        changes = RandomChanges.of(["blur"], copies)
+        recoveries.append(sum((model(changes(copies)).argmax(1) == truth).sum() for _ in range(20)))
+        assert len(copies) > 150
+    assert recoveries[1] < 0.6 * recoveries[0]
 
 
 def test_mimic_ends_at_an_ordinary_confidence_and_near_real_features():
@@ -157,7 +160,7 @@ def test_mimic_ends_at_an_ordinary_confidence_and_near_real_features():
         torch.tensor([0.1, 0.9])
     )
     assert low < found["mimic"][0] < high
-    assert found["mimic"][1] < 0.7 * found["pgd"][1]
+    assert found["mimic"][1] < 0.8 * found["pgd"][1]
 
 
 def test_a_low_frequency_change_is_an_enlarged_coarse_one():

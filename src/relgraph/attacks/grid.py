@@ -60,8 +60,10 @@ def onto_grid(
         low[rows[~works]] = factors[~works]
         return rows[~works]
 
+    # Below this, the whole change would round to nothing.
+    least = (0.5 / threat.levels / Norm.LINF.sizes(changes).clamp_min(1e-12)).clamp_min(1)
     for factor in _ENLARGEMENTS:
-        rows = attempt(rows, torch.full_like(low[rows], factor)) if len(rows) else rows
+        rows = attempt(rows, factor * least[rows]) if len(rows) else rows
     if threat.eps is None and len(rows := high.isfinite().nonzero()[:, 0]):
         for _ in range(_BISECTIONS):
             attempt(rows, (low[rows] + high[rows]) / 2)

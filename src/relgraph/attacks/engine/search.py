@@ -18,7 +18,7 @@ from relgraph.runtime import batch_size
 from relgraph.runtime.precision import has_bfloat16
 
 _STEPS_IN_FLOAT32 = 2
-_FEWEST_TO_SPLIT = 5
+_FEWEST_TO_SPLIT, _FEWEST_IN_CACHE = 5, 16
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,10 @@ class Search(Rows):
         """Each image's last point. Where that fails, it is the best one that succeeded."""
         points = self.region.points(self.levels)
         if len(points) >= _FEWEST_TO_SPLIT:
-            # A processor is quicker where a layer's activations stay in its cache.
-            share = (1 + self.draws) * (2 if points.is_cpu else 1)
-            size = max(1, batch_size(model, points.shape[1:], 4096) // share)
+            size = batch_size(model, points.shape[1:], 4096)
+            # A processor is quicker while activations stay in its cache.
+            size = max(size // 2, min(size, _FEWEST_IN_CACHE)) if points.is_cpu else size
+            size = max(1, size // (1 + self.draws))
             if len(points) > size:
                 chunks = torch.arange(len(points), device=points.device).split(size)
                 return torch.cat([self[rows]._run(model) for rows in chunks])
