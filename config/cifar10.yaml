@@ -1,5 +1,5 @@
 # A small CNN on CIFAR-10, under every family of attack and beside every baseline. It downloads
-# DINOv2-small for `witness` and `beyond`, and needs the extras: pip install ".[hopskipjump,pytorch-ood]"
+# DINOv2-small for `witness` and `beyond`, and needs: pip install ".[hopskipjump,pytorch-ood]"
 experiments:
   - &cifar10
     name: cifar10

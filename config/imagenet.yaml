@@ -1,12 +1,12 @@
 # A pretrained ResNet-18 at 224 pixels, on a folder of ImageNet photos whose class folders are named
 # like n01440764. docs/results.md says where to get the ones behind its tables.
+# It needs an extra: pip install ".[pytorch-ood]"
 shard_size: 300
 experiments:
   - name: imagenet
-    dataset: {path: imagenet-photos, max_held_out: 600}
+    dataset: {path: imagenet-photos, max_held_out: 700}
     model: {timm: resnet18.a1_in1k}
-    graph: {depth: head}
-    views: [shift, mirror, noise]
+    harmless: [noise, blur, jpeg]
     attacks:
       - {method: fgsm, eps: 4/255, max_images: 300}
       - {method: pgd, eps: [1/255, 4/255], steps: 10, max_images: 300}
@@ -20,7 +20,7 @@ experiments:
         max_images: 300
         model: {timm: mobilenetv2_100.ra_in1k}
     detectors:
-      - fused
+      - fused-nograph  # `fused` would make seven whole graphs of each input
       - lr-degree
       - wsr2
       - multilid
