@@ -83,7 +83,9 @@ def test_the_same_images_seed_and_key_give_the_same_scores(run, monkeypatch, fac
     for name, values in fitted.profile.items():
         np.testing.assert_allclose(values, packed.profile[name], atol=0.05)
     counts = fitted.summary.threats.set_index("attack").n_adversarial
-    assert counts.to_dict() == {name: sum(scores.set == name) for name in ("pgd", "fgsm")}
+    expected = {name: sum(scores.set == name) for name in ("pgd", "fgsm")}
+    # For `stability`, a guard attacks only the held-back images, and so draws other starts.
+    assert counts.to_dict() == pytest.approx(expected, abs=4 * (detector == "stability"))
 
 
 def test_detectors_without_graphs_work_on_a_model_without_rules(run):

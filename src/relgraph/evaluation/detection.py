@@ -111,12 +111,10 @@ def _worst(rows: list[Json]) -> Json:
     table = pd.DataFrame(rows)
     lowest = int(table["auroc"].fillna(np.inf).argmin())
     rates: Json = table[_RATES].min().to_dict()
-    notes = table["note"].unique()
     return (
         rows[lowest]
         | rates
         | {"fpr_at_5": table["fpr_at_5"].max(), "attack": WORST_CASE, "family": ""}
-        | {"note": notes[0] if len(notes) == 1 else ""}
     )
 
 
