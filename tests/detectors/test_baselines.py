@@ -79,10 +79,11 @@ def test_beyond_flags_either_sign_and_ignores_the_batch():
     swapped = nn.Sequential(MODEL, Reordered(nn.Identity(), range(10), [*range(1, 10), 0], 10))
     contradicted = measured("beyond", evidence(slice(100), witness=swapped), neighbours=8)[1]
     assert clean[:, 0].mean() < 0.5 < 0.9 < contradicted[:, 0].mean()
-    fitted = detector.fit(Examples(clean, *[None] * 6), 0)
-    low, high = clean.min(0), clean.max(0)
-    corners = np.array([low, [low[0], high[1]], [high[0], low[1]]])
-    assert detector.score(Measured(corners, None), fitted).round(1).tolist() == [0, 1, 1]
+    # The contradicted inputs stand for the model's mistakes, which must not widen the spread.
+    given = np.vstack([clean, contradicted]), np.repeat([0, 1], 100), np.zeros(200)
+    fitted = detector.fit(Examples(*given, *[None] * 4), 0)
+    corners = clean.mean(0) + clean.std(0) * np.array([[0, 0], [3, -1], [1, 2]])
+    assert detector.score(Measured(corners, None), fitted) == pytest.approx([0, 3, 2], abs=0.01)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 from relgraph.detectors.base import Detector, State
 from relgraph.detectors.built_in import BeyondSettings
 from relgraph.detectors.evidence.inputs import Examples, Inputs, Measured
+from relgraph.errors import UndefinedDetectorError
 from relgraph.runtime import batch_size, device_of, seeded, undisturbed
 from relgraph.runtime.features import Outputs, with_features
 from relgraph.runtime.precision import has_bfloat16
@@ -20,7 +21,7 @@ _TIE_BREAK = 1e-4
 class Beyond(BeyondSettings, Detector):
     """Rejects where few neighbours get the predicted class, or where their features stray.
 
-    The score is the higher of those two signs' ranks among clean images.
+    The score is the higher of those two signs, in standard deviations of clean images.
     """
 
     @undisturbed()
@@ -41,19 +42,17 @@ class Beyond(BeyondSettings, Detector):
         return torch.cat(parts)
 
     def fit(self, examples: Examples, seed: int) -> State:
-        return {"clean": np.sort(examples.features, axis=0)}
+        # The model's mistakes disagree as attacks do, and would drown that sign in their spread.
+        if len(usual := examples.features[examples.labels == examples.predictions]) < 2:
+            raise UndefinedDetectorError("too few clean images are classified correctly")
+        return {"mean": usual.mean(0), "spread": usual.std(0) + 1e-6}
 
     def score(self, measured: Measured, fitted: State) -> np.ndarray:
-        pairs = zip(measured.features.T, fitted["clean"].T, strict=True)
-        ranks = [np.interp(signs, clean, np.linspace(0, 1, len(clean))) for signs, clean in pairs]
-        return np.asarray(np.max(ranks, axis=0))
+        return np.asarray(((measured.features - fitted["mean"]) / fitted["spread"]).max(1))
 
     def _neighbours(self, images: Tensor) -> Iterator[Tensor]:
         """Every input gets the same draws, so that its score does not depend on its batch."""
-        steps = [
-            v2.RandomResizedCrop(images.shape[2:], (0.7, 1)),
-            v2.RandomRotation(15, v2.InterpolationMode.BILINEAR),
-        ]
+        steps = [v2.RandomResizedCrop(images.shape[2:], (0.7, 1))]
         steps += [v2.ColorJitter(0.4, 0.4, 0.4, 0.1)] if images.shape[1] in (1, 3) else []
         for index in range(self.neighbours):
             with seeded(index):
