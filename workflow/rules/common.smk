@@ -57,7 +57,9 @@ def print_summary():
     if Path(plan.marker).exists() and summary.exists():
         print(f"\n{summary.read_text(encoding='utf-8')}")
         print("Report: results/report.html")
-        print("Tables: results/tables/ (evasion.md has each attack, and detection.csv every figure)")
+        print(
+            "Tables: results/tables/ (evasion.md has each attack, and detection.csv every figure)"
+        )
         for experiment in plan.config.experiments:
             print(f"Guard, model, attacks, graphs and scores: results/{experiment.name}/")
         print(f"The next config replaces these. This one's results stay in {plan.home}/")
