@@ -81,7 +81,7 @@ class Subject:
 
 def _subject(models: list[nn.Module], held_out: Table, examples: Table, *budgets: float) -> Subject:
     images, labels = (torch.tensor(held_out.select(slice(400)).read(c)) for c in ("image", "label"))
-    rows = (models[0](images).argmax(1) == labels).nonzero()[:256, 0]
+    rows = (models[0](images).argmax(1) == labels).nonzero()[:128, 0]
     return Subject(*models, images[rows], labels[rows], examples.select(slice(2000)), *budgets)
 
 
