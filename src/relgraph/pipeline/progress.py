@@ -10,7 +10,7 @@ from typing import TextIO
 from tqdm import tqdm
 
 _ROUTINE_EVENTS = {"run_info", "resources_info", "job_started", "progress", "shellcmd"}
-_ROUTINE_TEXTS = ("Select jobs to execute", "Using shell", "Conda environments")
+_ROUTINE_TEXT = "Select jobs to execute"
 _FORMAT = "{percentage:3.0f}%|{bar:20}| {elapsed} gone, about {remaining} left. {desc}"
 _SECONDS_BETWEEN_LINES = 30
 
@@ -34,7 +34,7 @@ class Progress(logging.Filter):
         elif event == "job_finished":
             self._running.pop(fields["job_id"], None)
             self._done.add(fields["job_id"])
-        elif event in _ROUTINE_EVENTS or record.getMessage().startswith(_ROUTINE_TEXTS):
+        elif event in _ROUTINE_EVENTS or record.getMessage().startswith(_ROUTINE_TEXT):
             return False
         else:
             self._overwrite("")

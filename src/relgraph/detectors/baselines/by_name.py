@@ -29,7 +29,7 @@ _UNSUPPLIED = {
 _SUPPLIED = {"model", "encoder", "backbone", "head", "w", "b", "feature_layers", "num_classes"}
 _FUNCTIONS = {"detector", "criterion", "param_filter"}
 _DEFAULTS = {"p": 0.9, "d": None}  # where the library has none: DICE's sparsity, ViM's dimension
-_ON_IMAGES = {"ODIN", "MahalanobisODIN", "MCD", "Gram", "MultiMahalanobis"}
+_ON_IMAGES = {"ODIN", "MahalanobisODIN", "MCD"}
 
 
 class _Named(Detector):
