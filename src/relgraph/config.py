@@ -24,7 +24,7 @@ from relgraph.entries import NAME_ALONE, Attacks, Detectors, Name, check_names
 from relgraph.errors import InputError, unknown
 from relgraph.graphs.settings import GraphSettings
 from relgraph.models.settings import ModelSettings
-from relgraph.settings import Count, ExistingPath, Index, Settings, as_list
+from relgraph.settings import Count, ExistingPath, Index, Positive, Settings, as_list
 from relgraph.views.settings import DEFAULT_VIEWS, View
 
 _RESULT_NAMES = ("store", "tables", "logs", "figures", "studies", "by-config", "report.html")
@@ -33,6 +33,10 @@ _DEFAULT_ATTACKS = ("fgsm", "pgd", "pgd-l2", "deepfool", "cw", "eot", "low-frequ
 Views = Annotated[list[View], BeforeValidator(as_list), Field(min_length=1, max_length=64)]
 Changes = Annotated[
     list[HarmlessChange], BeforeValidator(at_each_severity), AfterValidator(check_names)
+]
+WitnessName = Annotated[
+    Annotated[str, Field(min_length=1)] | None,
+    BeforeValidator(lambda given: None if str(given).lower() in ("none", "false") else given),
 ]
 T = TypeVar("T", bound=BaseModel)
 
@@ -44,6 +48,10 @@ class Experiment(Settings):
     graph: GraphSettings = GraphSettings()
     views: Views = Field(default=list(DEFAULT_VIEWS), validate_default=True)
     """The changed copies of each input that `fused` and `stability` compare it with."""
+    witness: WitnessName = "auto"
+    """The second opinion that `fused` reads: `auto`, `trained`, a timm name, or `none`."""
+    drawn_eps: Annotated[Positive, Field(le=1)] | None = None
+    """The L∞ budget around which threats are drawn for `fused`. By default it suits the model."""
     attacks: Attacks = Field(default=list(_DEFAULT_ATTACKS), validate_default=True)
     quantize: bool | None = None
     """Put the attacks' copies on the data's pixel grid. By default, as the top level says."""
@@ -63,6 +71,13 @@ class Experiment(Settings):
         return self
 
     @model_validator(mode="after")
+    def _has_the_witness_that_is_needed(self) -> Self:
+        for entry in self.detectors:
+            if "opinion" in entry.settings.needs and self.witness is None:
+                raise ValueError(f"{entry.name} reads the witness, and `witness` is none")
+        return self
+
+    @model_validator(mode="after")
     def _adaptive_attacks_have_targets(self) -> Self:
         adaptive = [entry for entry in self.attacks if entry.is_adaptive]
         if len(adaptive) == len(self.attacks):
@@ -77,7 +92,7 @@ class Experiment(Settings):
                 if not detectors[name].has_surrogate:
                     raise ValueError(
                         f"to be attacked, {name} must define `smooth_measure` or `surrogate`, "
-                        "and use no witness"
+                        "and have no `model` of its own"
                     )
         return self
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Annotated, ClassVar, Protocol, Self, TypeVar, cast
 
@@ -108,7 +108,10 @@ class _Entry(BaseModel):
         return self._second_model
 
     def _takes_a_model(self, kind: type[Settings]) -> bool:
-        return issubclass(kind, TransferSettings) or "witness" in getattr(kind, "needs", ())
+        needs = getattr(kind, "needs", ())  # a property, where they depend on the parameters
+        return issubclass(kind, TransferSettings) or (
+            isinstance(needs, Collection) and "witness" in needs
+        )
 
     def _parsed(self, kind: type[Settings], given: Json) -> Settings:
         return kind(**given)

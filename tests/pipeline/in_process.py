@@ -10,6 +10,7 @@ _FILES = {
     "downloads": {"dataset": "dataset.zip"},
     "models": {"model": "model.safetensors"},
     "references": {"activations": "activations.zip"},
+    "witnesses": {"witness": "witness.safetensors"},
     "keys": {"key": "key.safetensors"},
     "detectors": {"detector": "detector.safetensors", "scores": "scores.safetensors"},
     "gpu-detectors": {"detector": "detector.safetensors", "scores": "scores.safetensors"},
@@ -19,6 +20,7 @@ _FILES = {
 }
 _SHARDS = {
     "attacks": {"images": "attacks"},
+    "drawn": {"images": "drawn"},
     "graphs": {"graphs": "graphs", "activations": "activations"},
     "views": {"views": "views"},
 }

@@ -16,6 +16,7 @@ dependencies:
       - openimageio>=3.1.7
       - pandas>=2.3.3
       - pillow>=11.3
+      - platformdirs>=4.3
       - psutil>=6; sys_platform == 'win32'
       - pydantic>=2.11
       - pygments>=2.13

@@ -22,3 +22,10 @@ rule attack_images:
         "{params.task.label}, shard {wildcards.shard}"
     script:
         "../scripts/run_job.py"
+
+
+use rule attack_images as draw_inputs with:
+    output:
+        images="results/store/drawn/{digest}/{shard}.zip",
+    log:
+        "results/logs/drawn/{digest}-{shard}.log",

@@ -3,7 +3,7 @@ rule fit_detector:
     input:
         dataset=dataset_file,
         model=made_by(rules.train_model.output.model),
-        images=made_by(rules.attack_images.output.images),
+        images=made_by(rules.attack_images.output.images, rules.draw_inputs.output.images),
         graphs=made_by(rules.extract_graphs.output.graphs),
         activations=made_by(rules.extract_graphs.output.activations),
         views=made_by(rules.compare_views.output.views),

@@ -19,15 +19,40 @@ rule draw_key:
         "../scripts/run_job.py"
 
 
-rule compare_views:
-    """Measure how one shard of inputs holds up across views."""
+rule choose_witness:
+    """Download or train the witness, on the submit host."""
     input:
         dataset=dataset_file,
         model=made_by(rules.train_model.output.model),
-        images=made_by(rules.attack_images.output.images),
+    output:
+        witness="results/store/witnesses/{digest}/witness.safetensors",
+    log:
+        "results/logs/witnesses/{digest}.log",
+    localrule: True
+    conda:
+        "../envs/relgraph.yaml"
+    threads: 1
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+    params:
+        task=plan.task,
+    message:
+        "{params.task.label}"
+    script:
+        "../scripts/run_job.py"
+
+
+rule compare_views:
+    """Take further looks at one shard of inputs: views and occlusion, or the witness's."""
+    input:
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
+        images=made_by(rules.attack_images.output.images, rules.draw_inputs.output.images),
         graphs=made_by(rules.extract_graphs.output.graphs),
         activations=made_by(rules.extract_graphs.output.activations),
         key=made_by(rules.draw_key.output.key),
+        witness=made_by(rules.choose_witness.output.witness),
     output:
         views="results/store/views/{digest}/{shard}.zip",
     log:

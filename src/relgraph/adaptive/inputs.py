@@ -41,6 +41,9 @@ class SmoothInputs:
         """Over freshly drawn views: the attacker knows their kinds, and not the key."""
         return cast(Tensor, getattr(self._comparison, name))
 
+    def look(self, name: str) -> Tensor:
+        return self._extractor.look(name, self.images)
+
     @property
     def degrees(self) -> Sequence[Tensor]:
         return torch.split(self.graphs.degree, self.graphs.layout.measured_sizes, 1)

@@ -1,6 +1,7 @@
 """The built-in detectors' names and settings, apart from their code, which is slow to import."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Set
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
 
@@ -11,12 +12,46 @@ from relgraph.settings import Count, Json
 # ruff: noqa: RUF012
 
 
+EvidenceKind = Literal[
+    "views", "texture", "witness", "occlusion", "grad-cam", "graphs", "activations", "distances"
+]
+_NEED_OF = {"witness": "opinion", "distances": "reference"}
+
+
 class FusedSettings(DetectorSettings):
-    needs = {"graphs", "views", "reference"}
+    usual: ClassVar[Set[EvidenceKind]] = {"views", "texture"}
+    where_worthwhile: ClassVar[Set[EvidenceKind]] = {"witness", "occlusion", "grad-cam", "graphs"}
+    evidence: dict[EvidenceKind, bool] = {}
+    """Turns kinds of evidence on or off. The others are used where they earn their cost."""
+    learns_from: Literal["both", "drawn", "named"] = "both"
+    """The attacks that it is fitted on: drawn threats, the named `attacks`, or both."""
+
+    @property
+    def kinds(self) -> list[EvidenceKind]:
+        return [k for k in get_args(EvidenceKind) if self.evidence.get(k, k in self.usual)]
+
+    @property
+    def needs(self) -> Set[str]:  # type: ignore[override]
+        return {"drawn", *(_NEED_OF.get(kind, kind) for kind in self.kinds)} - {"activations"}
+
+    @property
+    def wishes(self) -> Set[str]:
+        return {_NEED_OF.get(kind, kind) for kind in self.where_worthwhile - self.evidence.keys()}
+
+    def settled(self, worthwhile: Set[str]) -> Self:
+        used = self.needs | (self.wishes & worthwhile)
+        evidence = {
+            k: k in self.kinds or _NEED_OF.get(k, k) in used for k in get_args(EvidenceKind)
+        }
+        return self.model_copy(update={"evidence": evidence})
+
+    @property
+    def attacks_to_fit_on(self) -> Set[str]:
+        return {"named", "drawn"} if self.learns_from == "both" else {self.learns_from}
 
 
-class FusedWithoutGraphsSettings(DetectorSettings):
-    needs = {"views", "reference"}
+class FusedWithoutGraphsSettings(FusedSettings):
+    usual, where_worthwhile = {"views", "texture", "activations", "distances"}, set()
 
 
 class StabilitySettings(DetectorSettings):
@@ -75,28 +110,26 @@ class MarginSettings(DetectorSettings):
     learns_from_attacks = False
 
 
-DETECTORS = {
-    name: BuiltIn(settings, f"relgraph.detectors.{code}")
-    for name, settings, code in [
-        ("fused", FusedSettings, "fused.detector:Fused"),
-        ("fused-nograph", FusedWithoutGraphsSettings, "fused.detector:FusedWithoutGraphs"),
-        ("stability", StabilitySettings, "fused.stability:Stability"),
-        ("lr-degree", OnGraphs, "paper.regressions:DegreeRegression"),
-        ("lr-importance", OnImportance, "paper.regressions:ImportanceRegression"),
-        ("lr-edges", OnGraphs, "paper.regressions:EdgeRegression"),
-        ("wsr1", OnGraphs, "paper.wsr:Wsr1"),
-        ("wsr2", OnGraphs, "paper.wsr:Wsr2"),
-        ("lid", LidSettings, "baselines.lid:Lid"),
-        ("rsa", RsaSettings, "baselines.rsa:Rsa"),
-        ("mahalanobis", OnReference, "baselines.mahalanobis:Mahalanobis"),
-        ("squeeze", SqueezeSettings, "baselines.squeeze:Squeeze"),
-        ("multilid", MultiLidSettings, "baselines.multilid:MultiLid"),
-        ("witness", WitnessSettings, "baselines.witness:Witness"),
-        ("beyond", BeyondSettings, "baselines.beyond:Beyond"),
-        ("margin", MarginSettings, "baselines.controls:Margin"),
-        ("lr-activations", DetectorSettings, "baselines.controls:ActivationRegression"),
-    ]
-}
+_METHODS: list[tuple[str, type[DetectorSettings], str]] = [
+    ("fused", FusedSettings, "fused.detector:Fused"),
+    ("fused-nograph", FusedWithoutGraphsSettings, "fused.detector:FusedWithoutGraphs"),
+    ("stability", StabilitySettings, "fused.stability:Stability"),
+    ("lr-degree", OnGraphs, "paper.regressions:DegreeRegression"),
+    ("lr-importance", OnImportance, "paper.regressions:ImportanceRegression"),
+    ("lr-edges", OnGraphs, "paper.regressions:EdgeRegression"),
+    ("wsr1", OnGraphs, "paper.wsr:Wsr1"),
+    ("wsr2", OnGraphs, "paper.wsr:Wsr2"),
+    ("lid", LidSettings, "baselines.lid:Lid"),
+    ("rsa", RsaSettings, "baselines.rsa:Rsa"),
+    ("mahalanobis", OnReference, "baselines.mahalanobis:Mahalanobis"),
+    ("squeeze", SqueezeSettings, "baselines.squeeze:Squeeze"),
+    ("multilid", MultiLidSettings, "baselines.multilid:MultiLid"),
+    ("witness", WitnessSettings, "baselines.witness:Witness"),
+    ("beyond", BeyondSettings, "baselines.beyond:Beyond"),
+    ("margin", MarginSettings, "baselines.controls:Margin"),
+    ("lr-activations", DetectorSettings, "baselines.controls:ActivationRegression"),
+]
+DETECTORS = {name: BuiltIn(kind, f"relgraph.detectors.{code}") for name, kind, code in _METHODS}
 # A second model has to be trained or downloaded, which a user asks for by name.
 DEFAULT_DETECTORS = [name for name in DETECTORS if name not in ("witness", "beyond")]
 WITHOUT_SURROGATE = {"multilid", "witness", "beyond"}

@@ -42,7 +42,9 @@ def fit_on_each(
     learn from attacks sees the clean set alone. That set's calibration part gives the threshold.
     """
     (clean,) = (inputs for inputs in sets if inputs.role is Role.CLEAN)
-    others = [inputs for inputs in sets if inputs is not clean and detector.learns_from_attacks]
+    wanted = {name for attacks in choices for name in attacks}
+    others = [inputs for inputs in sets if inputs.role is Role.HARMLESS or inputs.name in wanted]
+    others = others if detector.learns_from_attacks else []
     # By name, so that the order in a config changes nothing.
     ordered = [clean, *sorted(others, key=lambda inputs: inputs.name)]
     try:

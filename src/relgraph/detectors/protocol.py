@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from relgraph.detectors.evidence.sets import DRAWN_FAMILIES
+from relgraph.detectors.settings import DetectorSettings
 from relgraph.storage.tensors import Arrays
 
 
@@ -37,17 +39,21 @@ class FitRecord:
         return any(fitted_on in DEPLOYABLE for fitted_on, _ in self.uses)
 
 
-def fitting_sets(families: Mapping[str, str], learns_from_attacks: bool) -> list[FitRecord]:
-    """Each distinct choice of attacks that the protocol fits on, given each one's family."""
-    attacks = sorted(families)
+def fitting_sets(families: Mapping[str, str], detector: DetectorSettings) -> list[FitRecord]:
+    """Each distinct choice of attacks that the protocol fits on, given each named one's family."""
+    sources = detector.attacks_to_fit_on
+    pool = dict(families if "named" in sources else {})
+    pool |= DRAWN_FAMILIES if "drawn" in sources else {}
+    attacks = sorted(pool)
     uses: dict[tuple[str, ...], list[tuple[FittedOn, str]]] = defaultdict(list)
-    for tested in attacks:
-        if learns_from_attacks:
+    for tested in sorted(families):
+        if detector.learns_from_attacks:
             uses[tuple(attacks)].append((FittedOn.ALL, tested))
-            uses[tested,].append((FittedOn.SAME, tested))
+            if tested in pool:
+                uses[tested,].append((FittedOn.SAME, tested))
             if others := tuple(name for name in attacks if name != tested):
                 uses[others].append((FittedOn.OTHERS, tested))
-            if strangers := tuple(name for name in attacks if families[name] != families[tested]):
+            if strangers := tuple(name for name in attacks if pool[name] != families[tested]):
                 uses[strangers].append((FittedOn.OTHER_FAMILIES, tested))
         else:
             uses[()].append((FittedOn.CLEAN, tested))

@@ -1,11 +1,16 @@
 """What is known of a detector without running it."""
 
 from collections.abc import Set
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from relgraph.settings import Settings
 
-NEEDS = ("graphs", "importance", "views", "reference", "images", "model", "witness", "gpu")
+LOOKS = ("texture", "occlusion", "grad-cam", "opinion")
+"""The evidence beyond views that is worked out from the image, each as a column of that name."""
+NEEDS = (
+    *("graphs", "importance", "views", "reference", "images", "model", "witness", "gpu", "drawn"),
+    *LOOKS,
+)
 FIT_BYTES = 512 << 20
 """The most that the features of the fit part take in memory."""
 
@@ -15,3 +20,17 @@ class DetectorSettings(Settings):
     """What it uses beyond logits and activations: "graphs", "views", "reference" and so on."""
     learns_from_attacks: ClassVar[bool] = True
     """Set it to False for a detector that is fitted once, on clean images."""
+
+    @property
+    def wishes(self) -> Set[str]:
+        """What it uses beyond its `needs` on a model where that is worth its cost."""
+        return frozenset()
+
+    def settled(self, worthwhile: Set[str]) -> Self:
+        """With those of its wishes as needs, and without the others."""
+        return self
+
+    @property
+    def attacks_to_fit_on(self) -> Set[str]:
+        """Those that are "named" in a config, and the "drawn" ones."""
+        return {"named", "drawn"} if "drawn" in self.needs else {"named"}

@@ -44,6 +44,6 @@ class StoredDetector:
         fit, parameters = self.deployable, self.header["parameters"]
         if not fit.scores:
             raise UndefinedDetectorError(fit.note.removeprefix("undefined: "))
-        detector = plugins.create(parameters["method"], parameters["options"])
+        detector = plugins.create(parameters["method"], self.header["settled"])
         prepared = under_prefix("prepared", self._states)
         return FittedDetector(detector, prepared, fit.state, fit.scores[CALIBRATION])

@@ -113,8 +113,7 @@ class GraphExtractor:
             for start in range(0, len(images), size):
                 trace = self.trace(images[start : start + size])
                 propagation = self.propagate(trace, to_ends=True)
-                for _ in propagation:
-                    pass
+                propagation.finish()
                 parts.append(propagation.relevance[trace.network.ends[-1]].cpu().numpy())
         return np.concatenate(parts)
 

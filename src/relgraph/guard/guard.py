@@ -1,58 +1,39 @@
 """A detector for one model: fit it, save it, and get a verdict per image."""
 
+import math
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field
 from torch import nn
 
-from relgraph import plugins
-from relgraph.attacks.grid import grid_of
-from relgraph.config import Views, parse_settings
-from relgraph.data.decoding.recipe import FileSettings
+from relgraph.config import parse_settings
 from relgraph.data.duplicates import Seen, image_digests
-from relgraph.data.split import Part
-from relgraph.detectors.base import Detector
-from relgraph.detectors.built_in import DETECTORS
-from relgraph.detectors.evidence.extraction import EvidenceExtractor
-from relgraph.detectors.evidence.reference import reference_activations
-from relgraph.detectors.fitting import fit_detector
-from relgraph.entries import AttackEntry, Attacks
-from relgraph.errors import CalibrationError, InputError, UndefinedDetectorError
-from relgraph.graphs.settings import GraphSettings
-from relgraph.guard import fitting
-from relgraph.guard.images import image_batches, labelled_sample, refuse_dropped_images
-from relgraph.guard.model_identity import refuse_a_changed_model, wrap
+from relgraph.errors import CalibrationError, InputError
+from relgraph.guard.checkpoint import Checkpoint
+from relgraph.guard.images import image_batches, refuse_dropped_images
+from relgraph.guard.model_identity import (
+    refuse_a_changed_model,
+    witness_preprocessing,
+    wrap,
+)
+from relgraph.guard.sample import Sample, images_to_calibrate
 from relgraph.guard.serving import ServingTransform
+from relgraph.guard.setup import Options, identity_of, preprocessing_of, set_up
 from relgraph.guard.state import GuardState
+from relgraph.guard.steps import Deadline, run_steps
 from relgraph.guard.summary import Summary
-from relgraph.models.checks import check_model
-from relgraph.models.networks import Classifier
-from relgraph.models.settings import Preprocessing
 from relgraph.runtime import undisturbed
-from relgraph.runtime.borrowing import unwrapped
-from relgraph.settings import Count, Index, Json, Positive, Share
-from relgraph.storage.tables import Chain
+from relgraph.settings import Json
 from relgraph.views.settings import DEFAULT_VIEWS
 from relgraph.views.store import KEY_BYTES
-
-
-class _Options(Preprocessing, FileSettings):
-    fpr: Share
-    eps: Positive = Field(le=1)
-    attacks: Attacks | None = None
-    views: Views
-    graph: GraphSettings
-    detector: Literal["fused", "fused-nograph", "stability"]
-    max_images: Count
-    crop: bool | None = None
-    seed: Index
 
 
 class Guard(GuardState):
@@ -70,8 +51,10 @@ class Guard(GuardState):
         fpr: float = 0.05,
         *,
         transform: object = None,
-        eps: float | str = 8 / 255,
+        eps: float | str | None = None,
         attacks: Sequence[str | Json] | None = None,
+        witness: str | nn.Module | None = "auto",
+        evidence: Mapping[str, bool] | None = None,
         mean: Sequence[float] | float | None = None,
         std: Sequence[float] | float | None = None,
         resize: Sequence[int] | int | None = None,
@@ -79,6 +62,8 @@ class Guard(GuardState):
         graph: Json | None = None,
         detector: str = "fused",
         max_images: int = 4000,
+        time_budget: float | None = None,
+        resume: bool | str | Path = True,
         white: float | None = None,
         background: str | float | Sequence[float] | None = None,
         upright: bool | None = None,
@@ -93,53 +78,51 @@ class Guard(GuardState):
         `transform` says how a file becomes an input: a torchvision pipeline, or timm's or a
         Hugging Face processor's settings. By default it is the loader's own. Tensors are taken as
         already made, with or without its Normalize. `white`, `background`, `upright` and `crop`
-        also bear on files. `attacks`, `views` and `graph` are written as in a config. `eps` sizes
-        the default attacks. `mean`, `std` and `resize` are applied before the model.
+        also bear on files. `attacks`, `views` and `graph` are written as in a config. Without
+        `attacks`, threats are drawn around `eps`, which by default suits the model. `witness` is
+        "auto", "trained", a timm name, a module that takes the model's inputs, or None.
+        `evidence` turns kinds of evidence on or off, as in {"graphs": True}. `mean`, `std` and
+        `resize` are applied before the model. With a `time_budget` in seconds, it uses as many
+        images as fit into that. After Ctrl-C the same call resumes, unless `resume` is False;
+        a path names the folder for that.
         """
-        given = {name: value for name, value in locals().items() if name in _Options.model_fields}
+        given = {name: value for name, value in locals().items() if name in Options.model_fields}
         # A `white` of 1 is that of floats, which go by their own depth.
         given |= {"graph": graph or {}, "transform": None, "white": None if white == 1 else white}
-        options = parse_settings(_Options, {k: v for k, v in given.items() if v is not None})
+        options = parse_settings(Options, {k: v for k, v in given.items() if v is not None})
         if transform is not None and crop is not None:
             raise InputError("give either a `transform` or `crop`")
-        served = ServingTransform(transform, images)
-        pixels, classes, positions = labelled_sample(
-            images, labels, options.max_images, np.random.default_rng(seed)
-        )
-        form = served.tensor_form(pixels, options, options.crop)
-        sample = fitting.split_sample(form.to_unit(pixels), classes, positions, options.fpr, seed)
-        levels = grid_of(sample.select(sample.read("part") >= Part.FIT), options.white)
-        entries = options.attacks or [
-            AttackEntry(**a)
-            for a in fitting.default_attacks(options.eps, pixels[0].numel(), levels)
-        ]
-        if any(entry.path or entry.is_adaptive or entry.is_transfer for entry in entries):
+        if any(e.path or e.is_adaptive or e.is_transfer for e in options.attacks or ()):
             raise InputError("`adaptive`, `transfer` and sets made elsewhere need the pipeline")
-        method: Detector = plugins.create(DETECTORS[options.detector].reference, {})
-        with undisturbed():
-            classifier = wrap(model, **_preprocessing(model, options, served))
-            key = secrets.token_bytes(KEY_BYTES)
-            extractor = EvidenceExtractor(
-                classifier, method.needs, options.graph, options.views, key
-            )
-            extractor.batch_size(form.recipe.shape)  # words a wrong shape, or a missing rule
-            check_model(classifier, sample, check_accuracy)
-            sets = fitting.make_sets(
-                extractor, sample, entries, method.learns_from_attacks, levels, seed, progress
-            )
-            reference = reference_activations(classifier, sample.where("part", Part.REFERENCE))
-            try:
-                fitted = fit_detector(method, sets, Chain(list(reference)), seed)
-            except UndefinedDetectorError as error:
-                raise InputError(
-                    "no attack fooled the model: give a larger `eps`, or other `attacks`"
-                ) from error
-            held_back = fitting.score_held_back(fitted, sets, entries)
-            normal = fitting.normal_graphs(extractor, sample, sets[0].evidence)
-            fitted = replace(fitted, fpr=options.fpr)
-            guard = cls.assemble(fitted, extractor, form, held_back, normal, model)
+        end, served = (
+            time.monotonic() + (options.time_budget or math.inf),
+            ServingTransform(transform, images),
+        )
+        with ExitStack() as stack:
+            drawn = Sample(images, labels, options.max_images, options.seed, stack)
+            form = served.tensor_form(drawn.extremes(), options, options.crop)
+            sample = drawn.split(form, options.fpr, options.seed)
+            stack.enter_context(undisturbed())
+            classifier = wrap(model, **preprocessing_of(model, options, served))
+            fitting = set_up(classifier, sample, options, witness, check_accuracy)
+            identity = drawn.fingerprint, repr(form), identity_of(fitting, options)
+            folder = resume if isinstance(resume, bool) else Path(resume)
+            checkpoint = stack.enter_context(Checkpoint(identity, folder))
+            key = np.frombuffer(secrets.token_bytes(KEY_BYTES), np.uint8)
+            key = checkpoint.steps.setdefault("/views", {"key": key})["key"]
+            extractor = replace(fitting.extractor, key=key.tobytes())
+            fitting = replace(fitting, extractor=extractor)
+            deadline = Deadline(end, images_to_calibrate(options.fpr) / len(sample))
+            outputs, share = run_steps(list(fitting.steps()), checkpoint, deadline, progress)
+            fitted, held_back = fitting.learn(outputs)
+            fitted, normal = replace(fitted, fpr=options.fpr), fitting.normal_graphs(outputs)
+            own = witness if isinstance(witness, nn.Module) and extractor.witness else None
+            guard = cls.assemble(fitted, extractor, form, held_back, normal, model, own)
         if progress:
-            print(guard.summary)
+            print(
+                f"There was time for {share:.0%} of the images.\n" * (share < 1)
+                + str(guard.summary)
+            )
         return guard
 
     def scan(self, images: object) -> pd.DataFrame:
@@ -182,7 +165,7 @@ class Guard(GuardState):
     @property
     def summary(self) -> Summary:
         """The threats that were measured, and the results on held-back images."""
-        return Summary.of(self.held_back, self.detector)
+        return Summary.of(self.held_back, self.detector, self.extractor.witness)
 
     def _batches(self, images: object) -> Iterator[torch.Tensor]:
         size = self.extractor.batch_size(self.form.recipe.shape)
@@ -190,15 +173,9 @@ class Guard(GuardState):
 
     def _score(self, batches: Iterable[torch.Tensor]) -> tuple[np.ndarray, np.ndarray]:
         refuse_a_changed_model(self.given_model, self.extractor.model.preprocessing, self.probes)
+        if self.given_witness is not None:
+            preprocessing = witness_preprocessing(self.extractor.model)
+            refuse_a_changed_model(
+                self.given_witness, preprocessing, self.witness_probes, "witness"
+            )
         return self.extractor.predict_and_score(self.detector, batches)
-
-
-def _preprocessing(model: nn.Module, options: _Options, served: ServingTransform) -> Json:
-    if not isinstance(model, nn.Module) or not isinstance(inner := unwrapped(model), Classifier):
-        return served.normalisation(options.mean, options.std) | {"resize": options.resize}
-    inside = inner.preprocessing
-    with_transform = served.normalisation(inside["mean"], inside["std"])
-    adds_normalisation = with_transform["std"] and not inside["std"]
-    if options.mean or options.std or options.resize or adds_normalisation:
-        raise InputError("the pipeline's model has its `mean`, `std` and `resize` inside")
-    return inside

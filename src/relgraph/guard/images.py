@@ -2,25 +2,17 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from relgraph.data.duplicates import Seen, image_digests
 from relgraph.data.pixels import blocks
 from relgraph.data.sources.arrays import parse_labels
 from relgraph.errors import InputError
 from relgraph.guard.tensor_form import TensorForm
-
-
-class _Drawn(NamedTuple):
-    lot: float
-    position: int
-    image: Tensor
-    label: int
 
 
 def image_batches(images: object, form: TensorForm, size: int) -> Iterator[Tensor]:
@@ -45,17 +37,11 @@ def refuse_dropped_images(images: object) -> None:
             )
 
 
-def labelled_sample(
-    images: Any, labels: Any, limit: int, rng: np.random.Generator
-) -> tuple[Tensor, np.ndarray, np.ndarray]:
-    """At most `limit` distinct images as they were given, with their labels and their positions.
-
-    They are drawn evenly from all, so a loader may be sorted by class.
-    """
+def labelled_batches(images: Any, labels: Any) -> Iterator[tuple[Tensor, np.ndarray]]:
+    """On the CPU, as bytes or float32, with their labels."""
     if labels is None and hasattr(images, "shape"):
         raise InputError("give `labels`, or a DataLoader of (images, labels)")
-    kept: list[_Drawn] = []
-    seen, n_before = Seen(), 0
+    shape, are_bytes = None, None
     for part, given_labels in _parts(images) if labels is None else [(images, labels)]:
         if given_labels is None:
             raise InputError("the DataLoader must give (images, labels)")
@@ -64,24 +50,11 @@ def labelled_sample(
         if len(classes) != len(part):
             raise InputError(f"there are {len(part)} images and {len(classes)} labels")
         for rows in blocks(np.arange(len(part)), math.prod(np.shape(part[0])) if len(part) else 1):
-            shape = tuple(kept[0].image.shape) if kept else None
             batch = _as_batch(part[rows[0] : rows[-1] + 1], shape).detach().cpu()
-            if kept and (batch.dtype == torch.uint8) != (kept[0].image.dtype == torch.uint8):
+            if are_bytes not in (None, batch.dtype == torch.uint8):
                 raise InputError("the images must be all uint8, or all floats")
-            batch = batch if batch.dtype == torch.uint8 else batch.float()
-            draws = rng.random(len(rows))
-            new = np.flatnonzero(seen.are_new(image_digests(batch.numpy())))
-            kept += [
-                _Drawn(draws[row], n_before + rows[row], batch[row].clone(), classes[rows[row]])
-                for row in new
-            ]
-            kept = sorted(kept)[:limit] if len(kept) > 1.25 * limit else kept
-        n_before += len(part)
-    if not kept:
-        raise InputError("there are no images")
-    in_order = sorted(sorted(kept)[:limit], key=lambda drawn: drawn.position)
-    _, positions, pixels, targets = zip(*in_order, strict=True)
-    return torch.stack(pixels), np.array(targets), np.array(positions)
+            shape, are_bytes = tuple(batch.shape[1:]), batch.dtype == torch.uint8
+            yield batch if are_bytes else batch.float(), classes[rows]
 
 
 def _parts(given: Any) -> Iterator[tuple[Any, Any]]:

@@ -34,6 +34,11 @@ def wrap(model: nn.Module, **preprocessing: Any) -> Classifier:
     return classifier
 
 
+def witness_preprocessing(model: Classifier) -> Json:
+    """A user's own witness takes the same inputs as their model."""
+    return model.preprocessing | {"outputs": None}
+
+
 def make_probes(model: nn.Module, shape: tuple[int, ...]) -> Arrays:
     """Smooth random images, so that the file holds none of the user's."""
     coarse = torch.from_numpy(
@@ -59,14 +64,25 @@ def refuse_another_model(
         raise InputError(f"{refusal}: {difference}")
 
 
+def refuse_another_witness(witness: nn.Module, probes: Arrays, path: str | Path) -> None:
+    try:
+        difference = _difference(witness, probes, _N_PROBES)
+    except RuntimeError as error:
+        difference = str(error)
+    if difference:
+        raise InputError(f"{path} was fitted with another witness: {difference}")
+
+
 @undisturbed()
-def refuse_a_changed_model(model: nn.Module, preprocessing: Json, probes: Arrays) -> None:
+def refuse_a_changed_model(
+    model: nn.Module, preprocessing: Json, probes: Arrays, role: str = "model"
+) -> None:
     """`model` is the user's own. Only running it shows a change through `.data`."""
     now = wrap(model, **preprocessing)
     # One probe is quicker, and all of them round as they did when they were stored.
     if _difference(now, probes, 1) and (difference := _difference(now, probes, _N_PROBES)):
         raise InputError(
-            f"the model has changed since the guard was fitted or loaded: {difference}. A guard "
+            f"the {role} has changed since the guard was fitted or loaded: {difference}. A guard "
             "holds for one set of weights, so fit it again"
         )
 

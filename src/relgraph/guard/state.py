@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 import numpy as np
 from torch import nn
@@ -10,26 +10,34 @@ from torch import nn
 from relgraph import plugins
 from relgraph.data.decoding.recipe import Recipe
 from relgraph.data.decoding.steps import AnyStep, Fit
-from relgraph.detectors.built_in import DETECTORS
+from relgraph.detectors.built_in import DETECTORS, EvidenceKind
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.sets import Evidence
 from relgraph.detectors.fitted import FittedDetector
 from relgraph.detectors.statistics.profiles import class_profile
-from relgraph.errors import StoreError
+from relgraph.detectors.witness.networks import Witness
+from relgraph.errors import InputError, StoreError
 from relgraph.graphs.layout import Layout
 from relgraph.graphs.settings import GraphSettings
 from relgraph.graphs.store import stored_layout
-from relgraph.guard.model_identity import make_probes, refuse_another_model, wrap
+from relgraph.guard.model_identity import (
+    make_probes,
+    refuse_another_model,
+    refuse_another_witness,
+    witness_preprocessing,
+    wrap,
+)
 from relgraph.guard.summary import HeldBack
 from relgraph.guard.tensor_form import TensorForm
-from relgraph.runtime import undisturbed
+from relgraph.models.networks import Classifier
+from relgraph.runtime import device_of, undisturbed
 from relgraph.settings import Json
 from relgraph.storage.header import Format
 from relgraph.storage.tensors import Arrays, read_tensors, under_prefix, with_prefix, write_tensors
 from relgraph.views.settings import View
 
-GUARD = Format("guard", 2, is_private=True)
-_IMAGES_FOR_PROFILE = 4000
+GUARD = Format("guard", 3, is_private=True)
+IMAGES_FOR_PROFILE = 500
 
 
 @dataclass(eq=False, repr=False)
@@ -45,6 +53,9 @@ class GuardState:
     probes: Arrays
     given_model: nn.Module
     """As the user holds it, and may still change it. It is not saved."""
+    given_witness: nn.Module | None
+    """Likewise, if the witness is the user's own."""
+    witness_probes: Arrays
 
     @classmethod
     def assemble(
@@ -55,6 +66,7 @@ class GuardState:
         held_back: HeldBack,
         normal: Evidence,
         given_model: nn.Module,
+        given_witness: nn.Module | None = None,
     ) -> Self:
         """A short calibration borrows held-back images, which the fit has not seen either."""
         count = min(detector.n_missing, len(held_back.clean) - 1)
@@ -62,39 +74,56 @@ class GuardState:
         rest = replace(held_back, clean=held_back.clean[count:], labels=held_back.labels[count:])
         probes, profile = make_probes(extractor.model, form.recipe.shape), {}
         if normal.layout is not None:
-            rows = normal.table.select(slice(_IMAGES_FOR_PROFILE))
+            rows = normal.table.select(slice(IMAGES_FOR_PROFILE))
             n_classes = normal.layout.sizes[0]
             profile = class_profile(rows.read("degree"), rows.read("prediction"), n_classes)
         detector = detector.calibrated(scores, detector.fpr)
-        return cls(detector, extractor, form, rest, normal.layout, profile, probes, given_model)
+        witness = extractor.witness if given_witness is not None else None
+        given = (
+            given_model,
+            given_witness,
+            make_probes(witness.network, form.recipe.shape) if witness else {},
+        )
+        return cls(detector, extractor, form, rest, normal.layout, profile, probes, *given)
 
     @classmethod
     @undisturbed()
-    def load(cls, path: str | Path, model: nn.Module) -> Self:
-        """Open a saved guard. A model whose outputs differ from the fitted one's is refused."""
+    def load(cls, path: str | Path, model: nn.Module, witness: nn.Module | None = None) -> Self:
+        """Open a saved guard. A model whose outputs differ from the fitted one's is refused.
+
+        Nothing is downloaded. Give the `witness` again if it was a module of your own.
+        """
         header, arrays = read_tensors(path, GUARD)
         if "unusable" in header:
             raise StoreError(f"{path} holds no guard, since its detector is {header['unusable']}")
         if header["detector"] not in DETECTORS:  # a file never chooses code to run
             raise StoreError(f"{path} holds the unknown detector {header['detector']!r}")
-        method = plugins.create(DETECTORS[header["detector"]].reference, header["options"])
+        method = plugins.create(DETECTORS[header["detector"]].reference, _options(header))
         prepared, state, profile, probes = (
             under_prefix(name, arrays) for name in ("prepared", "fitted", "profile", "probes")
         )
-        extractor = EvidenceExtractor(
+        classifier, witness_probes = (
             wrap(model, **header["preprocessing"]),
+            under_prefix("witness-probes", arrays),
+        )
+        extractor = EvidenceExtractor(
+            classifier,
             method.needs,
             GraphSettings(**header["graph"]),
             [View(**view) for view in header["views"]],
             arrays["key"].tobytes(),
+            _witness(header, arrays, classifier, witness, path),
+            header.get("heatmap_depth"),
         )
         refuse_another_model(extractor, probes, layout := stored_layout(header), path)
         detector = FittedDetector(method, prepared, state, arrays["calibration"], header["fpr"])
         attacked = {name: arrays[f"attacked/{name}"] for name in header["threats"]}
+        kept = {"changed": np.empty(0)} | under_prefix("held-back", arrays)
         held_back = HeldBack(
-            arrays["held-back/scores"], arrays["held-back/labels"], attacked, header["threats"]
+            kept["scores"], kept["labels"], attacked, header["threats"], kept["changed"]
         )
-        return cls(detector, extractor, _form(header), held_back, layout, profile, probes, model)
+        given = model, witness, witness_probes
+        return cls(detector, extractor, _form(header), held_back, layout, profile, probes, *given)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file. It holds a secret key, so only its owner may read it."""
@@ -103,7 +132,10 @@ class GuardState:
     def write(self, path: str | Path, provenance: Json) -> None:
         detector, extractor, held_back = self.detector, self.extractor, self.held_back
         reference = "{0.__module__}:{0.__name__}".format(type(detector.detector))
+        witness, weights = extractor.witness.stored() if extractor.witness else (None, {})
         fields = provenance | {
+            "witness": witness,
+            "heatmap_depth": extractor.heatmap_depth,
             "fpr": detector.fpr,
             "detector": next(name for name in DETECTORS if DETECTORS[name].reference == reference),
             "options": detector.detector.model_dump(mode="json"),
@@ -120,6 +152,9 @@ class GuardState:
             "calibration": detector.calibration,
             "held-back/scores": held_back.clean,
             "held-back/labels": held_back.labels,
+            "held-back/changed": held_back.changed,
+            **with_prefix("witness", weights),
+            **with_prefix("witness-probes", self.witness_probes),
             **with_prefix("attacked", held_back.attacked),
             **with_prefix("prepared", detector.prepared),
             **with_prefix("fitted", detector.state),
@@ -127,6 +162,33 @@ class GuardState:
             **with_prefix("probes", self.probes),
         }
         write_tensors(path, GUARD, fields, arrays)
+
+
+def _options(header: Json) -> Json:
+    """Until version 3, a detector's name said which evidence it read."""
+    if header["format_version"] >= 3 or header["detector"] not in ("fused", "fused-nograph"):
+        return dict(header["options"])
+    read = {"views", "activations", "distances", *["graphs"] * (header["detector"] == "fused")}
+    return {"evidence": {kind: kind in read for kind in get_args(EvidenceKind)}}
+
+
+def _witness(
+    header: Json, arrays: Arrays, model: Classifier, given: nn.Module | None, path: str | Path
+) -> Witness | None:
+    fields = header.get("witness")
+    if fields and fields["kind"] == "given":
+        if given is None:
+            raise InputError(
+                f"{path} was fitted with a witness of your own, a {fields['name']}: "
+                "give it to Guard.load as `witness`"
+            )
+        network = wrap(given, **witness_preprocessing(model))
+        refuse_another_witness(network, under_prefix("witness-probes", arrays), path)
+        return Witness(network, **fields)
+    if given is not None:
+        raise InputError(f"{path} was not fitted with a witness of your own: leave `witness` out")
+    weights, shape = under_prefix("witness", arrays), _form(header).recipe.shape
+    return Witness.restore(fields, weights, shape, device_of(model)) if fields else None
 
 
 def _form(header: Json) -> TensorForm:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from relgraph.detectors.fitted import FittedDetector
 from relgraph.detectors.statistics.ranking import auroc
+from relgraph.detectors.witness.networks import Witness
 from relgraph.settings import Json
 
 
@@ -19,6 +20,8 @@ class HeldBack:
     attacked: dict[str, np.ndarray]
     threats: dict[str, Json]
     """Each attack's method, family and ε."""
+    changed: np.ndarray
+    """Of harmlessly changed images that are still classified correctly."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,17 @@ class Summary:
     """The share of clean images that is flagged."""
     false_alarms_by_class: pd.DataFrame
     """For each label: n_clean and false_alarms."""
+    false_alarms_after_changes: float
+    """The share flagged of harmlessly changed images that are still classified correctly."""
+    evidence: list[str]
+    """The kinds that the guard reads."""
+    witness: str | None
+    """Which one it has, in words."""
 
     @classmethod
-    def of(cls, held_back: HeldBack, detector: FittedDetector) -> "Summary":
+    def of(
+        cls, held_back: HeldBack, detector: FittedDetector, witness: Witness | None
+    ) -> "Summary":
         def flagged(scores: np.ndarray) -> pd.Series:
             return pd.Series(detector.flags(scores), dtype=float)
 
@@ -45,7 +56,12 @@ class Summary:
         clean = flagged(held_back.clean)
         by_class = clean.groupby(held_back.labels).agg(n_clean="size", false_alarms="mean")
         return cls(
-            pd.DataFrame(threats), float(clean.mean()), by_class.rename_axis("label").reset_index()
+            pd.DataFrame(threats),
+            float(clean.mean()),
+            by_class.rename_axis("label").reset_index(),
+            float(flagged(held_back.changed).mean()),
+            list(getattr(detector.detector, "kinds", sorted(detector.detector.needs))),
+            str(witness) if witness else None,
         )
 
     def __str__(self) -> str:
@@ -55,8 +71,13 @@ class Summary:
             t.to_string(index=False, float_format="{:.3f}".format, na_rep="")
             for t in (self.threats, worst)
         )
+        changed = self.false_alarms_after_changes
         return (
-            f"Measured on held-back images, against these attacks only:\n{next(tables)}\n\n"
-            f"False alarms: {self.false_alarms:.1%} of {n_clean} "
-            f"clean images. The classes with the most:\n{next(tables)}"
+            f"Evidence: {', '.join(self.evidence)}.\n"
+            + f"The witness is {self.witness}.\n" * bool(self.witness)
+            + f"Measured on held-back images, against these attacks only:\n{next(tables)}\n\n"
+            f"False alarms: {self.false_alarms:.1%} of {n_clean} clean images"
+            + f", and {changed:.1%} of correct ones after a harmless change"
+            * (not np.isnan(changed))
+            + f". The classes with the most:\n{next(tables)}"
         )

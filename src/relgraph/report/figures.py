@@ -199,3 +199,21 @@ def study_figure(table: pd.DataFrame, study: str) -> Figure:
         axes.set(title=": ".join(names), xlabel=study, ylabel="AUROC")
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
+
+
+def evidence_figure(table: pd.DataFrame) -> Figure:
+    labels = {
+        "missed_fit": "missed inside the fit part",
+        "worst_attack_evasion": "evasion by the worst attack",
+        "harmless_false_alarms": "flagged after the worst change",
+    }
+    panels = table.groupby("experiment", sort=False)
+    figure = Figure((7, 4 * len(panels)), layout="constrained")
+    for index, (name, rows) in enumerate(panels, 1):
+        axes = figure.add_subplot(len(panels), 1, index)
+        for column, label in labels.items():
+            axes.plot(rows[column].astype(float), rows["variant"], "o", label=label)
+        axes.set(title=str(name), xlabel="share", xlim=(0, None))
+        axes.invert_yaxis()
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15))
+    return figure

@@ -1,15 +1,21 @@
 """From images to evidence. A guard, an attacker and the pipeline's stages all run this."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from relgraph.detectors.evidence.heatmaps import grad_cam, relevance_depth, relevance_map
+from relgraph.detectors.evidence.occlusion import look_again
 from relgraph.detectors.evidence.sets import Evidence
+from relgraph.detectors.evidence.texture import texture
+from relgraph.detectors.settings import LOOKS
+from relgraph.detectors.witness.networks import Witness
+from relgraph.errors import UnsupportedModelError
 from relgraph.graphs.collection import Graphs, layer_activations
 from relgraph.graphs.extractor import GraphExtractor
 from relgraph.graphs.layout import Layout
@@ -17,8 +23,10 @@ from relgraph.graphs.overlap import edge_overlap
 from relgraph.graphs.settings import GraphSettings
 from relgraph.graphs.tracing.activations import ActivationRecorder
 from relgraph.models.networks import Classifier
-from relgraph.runtime import device_of, undisturbed
+from relgraph.runtime import batch_size, device_of, undisturbed
+from relgraph.runtime.borrowing import for_evaluation
 from relgraph.runtime.precision import exact_float32
+from relgraph.storage.stopwatch import Stopwatch
 from relgraph.storage.tables import MemoryTable, OnDemand, SideBySide, Table
 from relgraph.views.comparison import Comparison
 from relgraph.views.drawing import draw_views, keyed_generators
@@ -26,6 +34,8 @@ from relgraph.views.settings import OF_ACTIVATIONS, STATISTICS, View
 
 if TYPE_CHECKING:
     from relgraph.detectors.fitted import FittedDetector
+
+_FEWEST_FOR_WITNESS = 8
 
 
 @dataclass(frozen=True)
@@ -37,13 +47,52 @@ class EvidenceExtractor:
     graph: GraphSettings
     views: Sequence[View] = ()
     key: bytes = field(default=b"", repr=False)
+    witness: Witness | None = None
+    heatmap_depth: int | None = None
+    """How many weighted layers relevance passes for "occlusion"."""
+
+    def for_images_of(self, shape: Sequence[int]) -> Self:
+        """With its `heatmap_depth`, which a guard then keeps whatever rules are added later."""
+        depth = relevance_depth(self.model, shape) if "occlusion" in self.needs else None
+        return replace(self, heatmap_depth=depth)
 
     def __call__(self, images: Tensor) -> Evidence:
         evidence = self.without_views(images)
-        if "views" not in self.needs:
+        if not (columns := self.further(images, evidence.table, Stopwatch())):
             return evidence
-        statistics = MemoryTable(self.compare_views(images, evidence.table))
-        return replace(evidence, table=SideBySide(evidence.table, statistics))
+        return replace(evidence, table=SideBySide(evidence.table, MemoryTable(columns)))
+
+    @undisturbed()
+    def further(self, images: Tensor, originals: Table, timed: Stopwatch) -> dict[str, np.ndarray]:
+        """The columns beyond the images' own graphs and activations, which `originals` has."""
+        columns: dict[str, np.ndarray] = {}
+        if "views" in self.needs:
+            with timed("views", len(images)):
+                columns |= self.compare_views(images, originals)
+        # A blank image gives a batch without rows its columns.
+        given = images if len(images) else images.new_zeros(1, *images.shape[1:])
+        for name in (name for name in LOOKS if name in self.needs):
+            with timed(name, len(images)):
+                found = self.look(name, given.to(device_of(self.model)))
+                columns[name] = found.cpu().numpy()[: len(images)]
+        return columns
+
+    def look(self, name: str, images: Tensor) -> Tensor:
+        """One of `LOOKS`. Gradients pass, as if the hidden window stood still."""
+        if name == "texture":
+            return texture(images)
+        if name == "opinion":
+            assert self.witness is not None
+            size = self._witness_batch_size(images.shape[1:])
+            return torch.cat([self.witness(batch) for batch in images.split(size)])
+        model = for_evaluation(self.model)
+        if name == "grad-cam":
+            heatmaps = grad_cam(model, images)
+        else:
+            heatmaps = relevance_map(self._relevance, images) if self.heatmap_depth else None
+        if heatmaps is None:
+            raise UnsupportedModelError(f"this model has no heatmap for the evidence `{name}`")
+        return look_again(model, images, heatmaps)
 
     def without_views(self, images: Tensor) -> Evidence:
         @undisturbed()
@@ -94,6 +143,17 @@ class EvidenceExtractor:
     @cached_property
     def activations(self) -> ActivationRecorder:
         return ActivationRecorder(self.model)
+
+    @cached_property
+    def _relevance(self) -> GraphExtractor:
+        """α = 1 leaves out the negative half, which costs as much and moves no window."""
+        return GraphExtractor(self.model, self.heatmap_depth or "all", alpha=1)
+
+    @cached_property
+    def _witness_batch_size(self) -> Callable[[tuple[int, ...]], int]:
+        witness = self.witness
+        assert witness is not None
+        return cache(lambda shape: max(batch_size(witness.network, shape), _FEWEST_FOR_WITNESS))
 
 
 @dataclass(frozen=True)

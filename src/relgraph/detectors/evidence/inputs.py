@@ -48,6 +48,7 @@ class Batch(Protocol[Values]):
     @property
     def model(self) -> nn.Module: ...
     def view_statistic(self, name: str) -> Values: ...
+    def look(self, name: str) -> Values: ...
 
 
 class Inputs:
@@ -112,6 +113,11 @@ class Inputs:
             self._require("graphs")
         return self._table.read(f"view_{name}")
 
+    def look(self, name: str) -> np.ndarray:
+        """One of "texture", "occlusion", "grad-cam" and "opinion", as docs/formats.md has them."""
+        self._require(name)
+        return self._table.read(name)
+
     def _require(self, need: str) -> None:
         if need not in self._needs:
             raise InputError(f"the detector uses {need}: add {need!r} to its `needs`")
@@ -164,7 +170,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Examples(Measured):
-    """Measured inputs of the fit part: its clean images, then successfully attacked copies."""
+    """Measured inputs of the fit part: its clean images, and then changed and attacked copies."""
 
     labels: np.ndarray
     """The true class of each input's source."""

@@ -1,41 +1,53 @@
 """What `fused` and `stability` read from an input and its views, in differentiable torch."""
 
+from collections.abc import Collection
+
 import numpy as np
 import torch
 from torch import Tensor, as_tensor
 
+from relgraph.attacks.threat import MISCLASSIFICATION
 from relgraph.detectors.base import State
 from relgraph.detectors.baselines.mahalanobis import class_distances
 from relgraph.detectors.evidence.inputs import Batch
-from relgraph.graphs.tracing.activations import thinned
+from relgraph.graphs.tracing.activations import MAX_WIDTH, thinned
 
-SUMMARY = "summary"
-CHANGES = ACTIVATION_CHANGE, DEGREE_CHANGE = "activation_change", "degree_change"
+SUMMARY, LOGITS, OPINION = "summary", "logits", "opinion"
+CHANGES = "activation_change", "degree_change"
 AnyBatch = Batch[np.ndarray | Tensor]
 _WIDEST_BLOCK = 1280  # bounds a reader's cost on any model
 
 
-def fused_blocks(inputs: AnyBatch, prepared: State, with_graphs: bool) -> dict[str, Tensor]:
-    def statistic(name: str) -> Tensor:
-        return as_tensor(inputs.view_statistic(name))
-
-    summary = [_logit_summary(inputs), _class_distances(inputs, prepared)]
-    unsteadiness = [(statistic("activation_distance") + 1e-4).log()]
-    wide = {
-        "activation": torch.cat([as_tensor(layer) for layer in inputs.activations], 1),
-        ACTIVATION_CHANGE: statistic(ACTIVATION_CHANGE),
-    }
-    if with_graphs:
-        unsteadiness += graph_unsteadiness(inputs)
-        wide |= {
-            "degree": as_tensor(inputs.graphs.degree),
-            DEGREE_CHANGE: statistic(DEGREE_CHANGE),
-        }
+def fused_blocks(inputs: AnyBatch, prepared: State, kinds: Collection[str]) -> dict[str, Tensor]:
+    """The summary's columns keep the order that stored fits have: a new kind goes last."""
+    own, wide = as_tensor(inputs.logits), dict[str, Tensor]()
+    has_views, unsteadiness = "views" in kinds, list[Tensor]()
+    summary = [_logit_summary(inputs) if has_views else _confidence(own)]
+    logits = [_all_logits(inputs) if has_views else own[:, None]]
+    if "distances" in kinds:
+        summary.append(_class_distances(inputs, prepared))
+    if "activations" in kinds:
+        wide["activation"] = torch.cat([as_tensor(layer) for layer in inputs.activations], 1)
+    if "graphs" in kinds:
+        wide["degree"] = as_tensor(inputs.graphs.degree)
+    if has_views:
+        changes = (name for name in CHANGES if name.removesuffix("_change") in wide)
+        wide |= {name: as_tensor(inputs.view_statistic(name)) for name in changes}
+        unsteadiness.append((as_tensor(inputs.view_statistic("activation_distance")) + 1e-4).log())
+        unsteadiness += graph_unsteadiness(inputs) if "graphs" in kinds else []
     summary += [values.mean(axis) for values in unsteadiness for axis in (1, 2)]
+    if "texture" in kinds:
+        summary.append(as_tensor(inputs.look("texture")))
+    for kind in (kind for kind in ("occlusion", "grad-cam") if kind in kinds):
+        hidden, share = as_tensor(inputs.look(kind)).tensor_split([-1], 1)
+        summary.append(_occlusion_summary(own, hidden, share))
+        logits.append(hidden[:, None])
     blocks = {name: thinned(block, _WIDEST_BLOCK) for name, block in wide.items()}
-    return {
-        name: block.float() for name, block in (blocks | {SUMMARY: torch.cat(summary, 1)}).items()
-    }
+    blocks[SUMMARY] = torch.cat(summary, 1)
+    if "witness" in kinds:
+        blocks[OPINION] = thinned(as_tensor(inputs.look(OPINION)), max(own.shape[1], MAX_WIDTH))
+        blocks[LOGITS] = torch.cat(logits, 1).flatten(1)
+    return {name: block.float() for name, block in blocks.items()}
 
 
 def graph_unsteadiness(inputs: AnyBatch) -> list[Tensor]:
@@ -74,6 +86,19 @@ def _logit_summary(inputs: AnyBatch) -> Tensor:
     ]
     columns = [leads.asinh(), (softmax_change + 1e-4).log(), top, change.gather(1, ranking)]
     return torch.cat([*columns, torch.stack(scalars, 1)], 1)
+
+
+def _confidence(logits: Tensor) -> Tensor:
+    top = logits.log_softmax(1).topk(2).values
+    return torch.column_stack([(top[:, 0] - top[:, 1] + 1e-3).log(), top[:, 0]])
+
+
+def _occlusion_summary(own: Tensor, hidden: Tensor, share: Tensor) -> Tensor:
+    """Without its patch, an image turns to another class, and is sure of it."""
+    before, after = (MISCLASSIFICATION.margin(logits, own.argmax(1)) for logits in (own, hidden))
+    sureness, moved = _confidence(hidden), ((hidden - own).var(1) + 1e-6).log()
+    changes = (after - before).asinh(), sureness[:, 1] - _confidence(own)[:, 1], moved
+    return torch.column_stack([after.asinh(), sureness[:, 0], *changes, (share + 1e-3).log()])
 
 
 def _class_distances(inputs: AnyBatch, prepared: State) -> Tensor:

@@ -10,3 +10,10 @@ def auroc(negatives: np.ndarray, positives: np.ndarray) -> float:
     ordered = np.sort(negatives)
     below = sum(np.searchsorted(ordered, positives, side) for side in ("left", "right"))
     return float(np.mean(below) / (2 * len(negatives)))
+
+
+def classifies(outputs: np.ndarray, labels: np.ndarray, n_classes: int) -> bool:
+    """Whether they are logits of these classes, in this order: right far more often than chance."""
+    chance = min(np.bincount(labels).max() / len(labels), 0.5)
+    accuracy = np.mean(outputs.argmax(1) == labels)
+    return bool(outputs.shape[1] == n_classes and accuracy >= chance + 0.4 * (1 - chance))

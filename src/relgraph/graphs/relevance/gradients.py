@@ -74,3 +74,6 @@ class GradientPropagation:
                 split = self._cache.split(position, layer.weight)
                 term = Term(layer.read_inputs(), split.whole, gradient.to(layer.weight.dtype))
                 yield layer, layer.edges([term], term.scales, split)
+
+    def finish(self) -> None:
+        """The ends have their relevance already."""

@@ -1,5 +1,6 @@
 """Relevance from the logits to the input, in differentiable torch, on any device."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import torch
@@ -44,11 +45,21 @@ class Propagation:
                 self._needed.add(rule.output)
 
     def __iter__(self) -> Iterator[tuple[Layer, Edges]]:
+        return self._walk(with_edges=True)
+
+    def finish(self) -> None:
+        """Pass the relevance on to the ends, without the cost of the weighted layers' edges."""
+        deque(self._walk(with_edges=False), 0)
+
+    def _walk(self, with_edges: bool) -> Iterator[tuple[Layer, Edges]]:
         for position, rule in enumerate(self._network.rules):
             if rule.output not in self._needed:
                 continue
             relevance = self.relevance.pop(rule.output)
-            if isinstance(rule, Weighted):
+            if isinstance(rule, Weighted) and not with_edges:
+                split = self._cache.split(position, rule.weight)
+                shares = rule.spread(rule.terms(relevance, split, self._alpha))
+            elif isinstance(rule, Weighted):
                 split = self._cache.split(position, rule.weight)
                 passes_on = rule.inputs[0] in self._needed
                 shares, edges = rule.share(relevance, split, self._alpha, passes_on)

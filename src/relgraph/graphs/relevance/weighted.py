@@ -131,6 +131,10 @@ class Weighted(Layer):
         self, relevance: Tensor, split: SplitWeight, alpha: float, passes_on: bool
     ) -> tuple[list[Tensor], Edges]:
         """The input's relevance, if it `passes_on`, and the edges."""
+        terms = self.terms(relevance := channels_last(relevance), split, alpha)
+        return self.spread(terms) if passes_on else [], self.edges(terms, relevance, split)
+
+    def terms(self, relevance: Tensor, split: SplitWeight, alpha: float) -> list[Term]:
         inputs = self.read_inputs()
         # The product is split, not the weight: a negative input swaps the weight's parts.
         halves = [[(inputs, split.positive)], [(inputs, split.negative)]]
@@ -150,7 +154,7 @@ class Weighted(Layer):
                     total = total + self.apply(*pairs[1], None)
                 scales = torch.div(relevance, total).mul_(factor)
                 terms += [Term(part, weight, scales) for part, weight in pairs]
-        return self.spread(terms) if passes_on else [], self.edges(terms, relevance, split)
+        return terms
 
     def read_inputs(self) -> Tensor:
         return channels_last(self.inputs[0].read()).to(self.weight.dtype)

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,14 +16,11 @@ from relgraph.detectors.protocol import fitting_sets
 from relgraph.entries import AttackEntry, DetectorEntry
 from relgraph.errors import InputError
 from relgraph.evaluation.description import Files, RunDescription
-from relgraph.pipeline.planning.classifier import ClassifierPlan
-from relgraph.pipeline.planning.jobs import Artifact, Jobs
-from relgraph.pipeline.planning.resources import Resources
+from relgraph.pipeline.planning.evidence import EvidencePlan
+from relgraph.pipeline.planning.jobs import Jobs
 from relgraph.pipeline.stages.parameters import (
     AttackDetector,
     AttackImages,
-    CompareViews,
-    ExtractGraphs,
     FitDetector,
     ImageSet,
     PackGuard,
@@ -36,43 +32,46 @@ from relgraph.storage.checksums import CHECKSUMS
 from relgraph.views.settings import View
 
 _ATTACKER, _DEFENDER = 1, 2
-_PAPER_DEPTH = 2
 _OF_EVERY_SET = "dataset", "model", "images", "graphs", "activations"
 FOR_TABLES = "dataset", "images", "graphs", "scores", "adaptive"
 # An adaptive shard is sized like an ordinary attack's, which spends about this much on an image.
 _GRAPHS_PER_SHARD_IMAGE = 50
 
 
-class ExperimentPlan(ClassifierPlan):
-    """A `brief` one has no harmless changes, stores only degrees, and fits on all attacks alone."""
+class ExperimentPlan(EvidencePlan):
+    """For a study, detectors are fitted on all attacks alone, and no guard is packed.
+
+    A `brief` one also has no harmless changes, and stores only degrees.
+    """
 
     def __init__(
-        self, jobs: Jobs, config: Config, experiment: Experiment, seed: int, brief: bool = False
+        self,
+        jobs: Jobs,
+        config: Config,
+        experiment: Experiment,
+        seed: int,
+        for_study: bool = False,
+        brief: bool = False,
     ) -> None:
         super().__init__(jobs, config, experiment, seed)
-        self._brief = brief
+        self._for_study = for_study
         self.attacks = {entry.name: entry for entry in experiment.attacks if not entry.is_adaptive}
         self.changes = {} if brief else {change.name: change for change in experiment.harmless}
         self._n_test = math.ceil(self._n_held_out * (1 - FIT_SHARE - CALIBRATION_SHARE))
-        self._sets = {CLEAN: ImageSet(Role.CLEAN)}
-        self._sizes = {CLEAN: self._n_held_out}
         for name, change in self.changes.items():
             self._sets[name] = ImageSet(Role.HARMLESS, change, (Part.TEST,))
             self._sizes[name] = self._n_test
-        self._graph = experiment.graph
-        if self._graph.depth == "auto" and experiment.model.head:
-            self._graph = self._graph.model_copy(update={"depth": _PAPER_DEPTH})
         self._adaptive: list[Json] = []
 
         for attack in self.attacks.values():
             self._plan_attack(attack)
-        self._plan_evidence([detector.settings.needs for detector in experiment.detectors])
+        self._plan_evidence([detector.settings for detector in experiment.detectors], brief)
         for detector in experiment.detectors:
             self._plan_detector(detector)
         for attack in experiment.attacks:
             if isinstance(attack.settings, AdaptiveSettings):
                 self._plan_adaptive(attack, attack.settings)
-        self.guard = self._plan_guard() if seed == config.seed and not brief else None
+        self.guard = self._plan_guard() if seed == config.seed and not for_study else None
 
     def description(self) -> RunDescription:
         attacks = [(name, entry.description()) for name, entry in self.attacks.items()]
@@ -86,9 +85,6 @@ class ExperimentPlan(ClassifierPlan):
             self._adaptive,
             self._series(),
         )
-
-    def _n_shards(self, n_images: int) -> int:
-        return max(1, math.ceil(n_images / self._config.shard_size))
 
     def _series(self) -> list[list[str]]:
         """The attacks that differ only in ε, where there are several."""
@@ -133,65 +129,11 @@ class ExperimentPlan(ClassifierPlan):
             locations={"path": entry.path},
         ).shards()
 
-    def _plan_evidence(self, needs: list[Set[str]]) -> None:
-        """Graphs are results in their own right. The rest is made only if a detector reads it."""
-        of_views = [kinds for kinds in needs if "views" in kinds]
-        view_graph = self._graph if any("graphs" in kinds for kinds in of_views) else None
-        views = self.experiment.views
-        for name, images in self._sets.items():
-            parameters = ExtractGraphs(images, self._graph, self._brief)
-            graphs = self._add_for_set(
-                "graphs", name, "graphs:extract_graph_shard", parameters, {}, 1
-            )
-            self.files[f"graphs/{name}"] = graphs.shards()
-            self.files[f"activations/{name}"] = graphs.shards("activations")
-            if of_views:
-                inputs = {"key": self._key(), "activations": graphs.shards("activations")}
-                inputs |= {"graphs": graphs.shards()} if view_graph else {}
-                job = "views:compare_view_shard", CompareViews(images, view_graph, views)
-                compared = self._add_for_set("views", name, *job, inputs, len(views))
-                self.files[f"views/{name}"] = compared.shards()
-        if any("reference" in kinds for kinds in needs):
-            reference = self._add(
-                "references",
-                "reference activations",
-                "reference:record_reference",
-                None,
-                inputs=self.files_of("dataset", "model"),
-                resources=self._estimates.passes(5000),
-            )
-            self.files["reference"] = [reference.file("activations.zip")]
-
-    def _add_for_set(
-        self, stage: str, name: str, function: str, parameters: object, inputs: Files, n_graphs: int
-    ) -> Artifact:
-        inputs = self.files_of("dataset", "model") | inputs
-        n_shards = self._n_shards(self._sizes[name])
-        if name in self.attacks:
-            inputs["images"] = self.files[f"images/{name}"]
-        sharded = [kind for kind in ("images", "graphs", "activations") if kind in inputs]
-        return self._add(
-            stage,
-            f"{stage} of {name}",
-            function,
-            parameters,
-            inputs=inputs,
-            n_shards=n_shards,
-            by_shard=[kind for kind in sharded if len(inputs[kind]) == n_shards],
-            resources=self._estimates.graphs(n_graphs * self._sizes[name] / n_shards),
-        )
-
-    def _key(self) -> list[Path]:
-        key = self._add(
-            "keys", "the key of the views", "key:draw_key", None, resources=Resources(500, 0)
-        )
-        return self.files.setdefault("key", [key.file("key.safetensors")])
-
     def _plan_detector(self, entry: DetectorEntry) -> None:
         needs = set(entry.settings.needs)
         families = {name: attack.description()["family"] for name, attack in self.attacks.items()}
-        n_fits = len(fitting_sets(families, entry.settings.learns_from_attacks))
-        inputs = self.files_of(*_OF_EVERY_SET, *needs & {"reference", "views"})
+        n_fits = len(fitting_sets(families, entry.settings))
+        inputs = self.files_of(*_OF_EVERY_SET) | self._evidence_for(entry.settings)
         estimates, n_inputs = self._estimates, sum(self._sizes.values())
         passes = 8 * n_inputs if needs & {"model", "witness"} else 0
         if entry.second_model is not None:
@@ -201,7 +143,7 @@ class ExperimentPlan(ClassifierPlan):
             "gpu-detectors" if needs & {"model", "witness", "gpu"} else "detectors",
             f"fitting {entry.name}",
             "detector:fit_and_score",
-            FitDetector(entry.reference, entry.options, self._sets, self._brief, families),
+            FitDetector(entry.reference, entry.options, self._sets, self._for_study, families),
             loads=entry.reference,
             inputs=inputs,
             resources=estimates.detector(n_inputs, n_fits, passes),
@@ -212,7 +154,11 @@ class ExperimentPlan(ClassifierPlan):
     def _fitted(self, name: str) -> Files:
         """The inputs of a job that uses a fitted detector."""
         detector, scores = (self.files[f"{kind}/{name}"] for kind in ("detectors", "scores"))
-        return self.files_of("dataset", "model") | {"detector": detector, "scores": scores}
+        (entry,) = (entry for entry in self.experiment.detectors if entry.name == name)
+        witness = self._witness() if "opinion" in self._wanted(entry.settings) else {}
+        return (
+            self.files_of("dataset", "model") | witness | {"detector": detector, "scores": scores}
+        )
 
     def _views_of(self, detector: DetectorEntry) -> list[View]:
         return self.experiment.views if "views" in detector.settings.needs else []
@@ -249,12 +195,14 @@ class ExperimentPlan(ClassifierPlan):
             return None
         detector = min(built_in, key=lambda entry: entry.method != "fused")
         threats = {name: entry.description() for name, entry in self.attacks.items()}
+        changes = list(self.changes)
+        graphs = {f"graphs/{name}": self.files[f"graphs/{name}"] for name in (CLEAN, *changes)}
         return self._add(
             "guards",
             "packing the guard",
             "guard:pack_guard",
-            PackGuard(self._graph, self._views_of(detector), threats, self._file_settings),
-            inputs=self._fitted(detector.name) | {"graphs": self.files[f"graphs/{CLEAN}"]},
+            PackGuard(self._graph, self._views_of(detector), threats, changes, self._file_settings),
+            inputs=self._fitted(detector.name) | graphs,
             resources=self._estimates.passes(10),
         ).file("guard.safetensors")
 

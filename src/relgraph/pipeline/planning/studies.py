@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import get_args
 
 from relgraph.config import Config, Experiment
+from relgraph.detectors.built_in import EvidenceKind, FusedSettings
 from relgraph.entries import DetectorEntry
 from relgraph.errors import InputError
 from relgraph.evaluation.description import Files, RunDescription
@@ -13,25 +15,18 @@ from relgraph.pipeline.planning.jobs import Artifact, Jobs
 from relgraph.pipeline.planning.resources import Resources
 from relgraph.pipeline.stages.parameters import Evaluate
 
-STUDIES = ("rules", "activations", "ablation", "keep")
+STUDIES = ("rules", "activations", "ablation", "keep", "evidence")
 _ACTIVATIONS = ("relu", "gelu", "tanh")
 _KEEPS = (0.001, 0.003, 0.01, 0.03, 0.1)
+_VARIANT = "a variant of fused"  # no name in a config has a space
+_NOT_STUDIED = {"name", "views", "witness", "drawn_eps", "detectors", "harmless"}
 _DETECTORS = ("lr-degree", "wsr2")
 
 
 def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
-    runs: list[RunDescription] = []
-    inputs: Files = {}
-    for experiment in _distinct(config.experiments):
-        for variant, changed in _variants(study, experiment):
-            for seed in range(config.seed, config.seed + config.repeats):
-                plan, key = ExperimentPlan(jobs, config, changed, seed, brief=True), str(len(runs))
-                results = plan.files_of(*FOR_TABLES, "detectors")
-                files = plan.plan_ablation() if study == "ablation" else results
-                inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
-                runs.append(replace(plan.description(), key=key, variant=variant))
-    if not runs:
-        raise InputError("the study of activations needs an experiment on `mlp` or `cnn`")
+    runs, inputs = (
+        _of_evidence(jobs, config) if study == "evidence" else _of_graphs(jobs, config, study)
+    )
     return jobs.add(
         "studies",
         f"the study of {study}",
@@ -43,11 +38,71 @@ def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
     )
 
 
+def _of_evidence(jobs: Jobs, config: Config) -> tuple[list[RunDescription], Files]:
+    runs: list[RunDescription] = []
+    inputs: Files = {}
+    for experiment in config.experiments:
+        for variant, changed in _evidence_variants(experiment):
+            for seed in range(config.seed, config.seed + config.repeats):
+                plan, key = ExperimentPlan(jobs, config, changed, seed, True), str(len(runs))
+                files = plan.files_of("dataset", "images", "graphs")
+                files |= {n: plan.files[n] for n in (f"scores/{_VARIANT}", f"detectors/{_VARIANT}")}
+                inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
+                runs.append(
+                    replace(plan.description(), key=key, variant=variant, detectors=[_VARIANT])
+                )
+    if not runs:
+        raise InputError("the study of evidence needs an experiment with the detector `fused`")
+    return runs, inputs
+
+
+def _evidence_variants(experiment: Experiment) -> Iterator[tuple[str, Experiment]]:
+    """Of `fused` on drawn threats. Graphs of views are tried where the run has made them."""
+    if not any(entry.method == "fused" for entry in experiment.detectors):
+        return
+    usual = FusedSettings.usual | FusedSettings.where_worthwhile
+    variants: dict[str, dict[str, bool]] = {"default": {}}
+    for kind in (kind for kind in get_args(EvidenceKind) if kind != "grad-cam"):
+        variants[f"{'without' if kind in usual else 'with'} {kind}"] = {kind: kind not in usual}
+    variants["without occlusion"]["grad-cam"] = False
+    if any({"graphs", "views"} <= entry.settings.needs for entry in experiment.detectors):
+        variants["with graphs"] = {"graphs": True}
+    if experiment.model.name != "mlp":
+        variants["Grad-CAM for relevance"] = {"occlusion": False, "grad-cam": True}
+    attacks = [entry for entry in experiment.attacks if not entry.is_adaptive]
+    for name, evidence in variants.items():
+        given = {"method": "fused", "evidence": evidence, "learns_from": "drawn"}
+        entry = DetectorEntry.model_validate({"name": "fused"} | given)
+        # Beside the run's own detectors, it reads the evidence that was made for those.
+        beside = [] if evidence.get("grad-cam") else experiment.detectors
+        detectors = [*beside, entry.model_copy(update={"name": _VARIANT})]
+        yield name, experiment.model_copy(update={"attacks": attacks, "detectors": detectors})
+
+
+def _of_graphs(jobs: Jobs, config: Config, study: str) -> tuple[list[RunDescription], Files]:
+    runs: list[RunDescription] = []
+    inputs: Files = {}
+    for experiment in _distinct(config.experiments):
+        for variant, changed in _variants(study, experiment):
+            for seed in range(config.seed, config.seed + config.repeats):
+                plan, key = (
+                    ExperimentPlan(jobs, config, changed, seed, True, brief=True),
+                    str(len(runs)),
+                )
+                results = plan.files_of(*FOR_TABLES, "detectors")
+                files = plan.plan_ablation() if study == "ablation" else results
+                inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
+                runs.append(replace(plan.description(), key=key, variant=variant))
+    if not runs:
+        raise InputError("the study of activations needs an experiment on `mlp` or `cnn`")
+    return runs, inputs
+
+
 def _distinct(experiments: list[Experiment]) -> Iterable[Experiment]:
     """The first of those that differ only in what no study uses."""
     by_content: dict[str, Experiment] = {}
     for experiment in experiments:
-        content = experiment.model_dump_json(exclude={"name", "views", "detectors", "harmless"})
+        content = experiment.model_dump_json(exclude=_NOT_STUDIED)
         by_content.setdefault(content, experiment)
     return by_content.values()
 

@@ -13,6 +13,7 @@ from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.fitted import FittedDetector
 from relgraph.detectors.store import StoredDetector
 from relgraph.errors import CalibrationError, UndefinedDetectorError
+from relgraph.pipeline.stages.extractor import extractor_for
 from relgraph.pipeline.stages.labels import clean_images
 from relgraph.pipeline.stages.model import model_for
 from relgraph.pipeline.stages.parameters import AttackDetector
@@ -35,7 +36,7 @@ def attack_detector(task: Task[AttackDetector]) -> None:
             shard.fields["note"] = f"undefined: {error}"
             return
         needs = fitted.detector.needs
-        extractor = EvidenceExtractor(model_for(task), needs, given.graph, given.views, key)
+        extractor = extractor_for(task, model_for(task), needs, given.graph, given.views, key)
         # Every view's activations are held until the backward pass.
         size = max(1, extractor.batch_size(image_shape(sources)) // (1 + len(given.views)))
         for index, batch in enumerate(sources.select(task.rows(len(sources))).batches(size)):

@@ -11,6 +11,7 @@ from relgraph.detectors.evidence.sets import CLEAN, InputSet, Role
 from relgraph.detectors.fitted import FittedDetector, score_with_each
 from relgraph.detectors.fitting import fit_on_each
 from relgraph.detectors.protocol import FitRecord, fitting_sets
+from relgraph.detectors.settings import LOOKS
 from relgraph.detectors.store import CALIBRATION, write_fits
 from relgraph.errors import UndefinedDetectorError, UnsupportedModelError
 from relgraph.pipeline.stages.evidence import StoredSets, stored_reference
@@ -27,15 +28,17 @@ def fit_and_score(task: Task[FitDetector]) -> None:
     detector: Detector = plugins.create(given.method, given.options)
     models = {need: _model(task, detector, need) for need in {"model", "witness"} & detector.needs}
     stored = StoredSets(task, given.sets, **models)
+    detector = detector.settled(stored.granted)
     if "graphs" in detector.needs and stored.why_no_graphs:
         raise UnsupportedModelError(
             f"{type(detector).__name__} reads graphs, and {stored.why_no_graphs}. Choose "
             "`detectors` that need none, such as fused-nograph"
         )
-    records = fitting_sets(given.families, detector.learns_from_attacks)
+    records = fitting_sets(given.families, detector)
     records = [record for record in records if record.is_deployable or not given.deployable_only]
     reference = stored_reference(task) if "reference" in task.inputs else None
-    results = fit_on_each(detector, stored.sets, reference, task.seed, [r.attacks for r in records])
+    sets, choices = stored.sets + stored.drawn, [record.attacks for record in records]
+    results = fit_on_each(detector, sets, reference, task.seed, choices)
     defined = []
     for record, result in zip(records, results, strict=True):
         if isinstance(result, UndefinedDetectorError):
@@ -48,6 +51,7 @@ def fit_and_score(task: Task[FitDetector]) -> None:
     for inputs in stored.sets:
         _score_test_part(inputs, defined, stored.time)
     header = task.provenance | {"cost": _cost(detector, stored)}
+    header["settled"] = detector.model_dump(mode="json")
     prepared = defined[0][1].prepared if defined else {}
     write_fits(task.outputs["detector"], task.outputs["scores"], header, prepared, records)
 
@@ -73,7 +77,7 @@ def _score_test_part(
 
 
 def _cost(detector: Detector, stored: StoredSets) -> dict[str, float]:
-    """Milliseconds per input: for the model with its graphs and views, and for the detector."""
+    """Milliseconds per input: for the model with all its evidence, and for the detector."""
     ms, has_graphs = stored.time.ms_per_input, "graphs" in detector.needs
     model_ms = ms("graphs" if has_graphs else "forward")
     model_ms += ms("importance") if "importance" in detector.needs else 0
@@ -81,4 +85,5 @@ def _cost(detector: Detector, stored: StoredSets) -> dict[str, float]:
         # Without graphs, each view costs a forward pass.
         n_views = stored.sets[0].evidence.table.read("view_logits", np.arange(1)).shape[1]
         model_ms += ms("views") if has_graphs else n_views * model_ms
+    model_ms += sum(ms(name) for name in LOOKS if name in detector.needs)
     return {"model_ms": model_ms, "detector_ms": ms("measure") + ms("score")}

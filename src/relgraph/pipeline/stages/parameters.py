@@ -62,11 +62,27 @@ class ExtractGraphs:
 
 
 @dataclass(frozen=True)
+class ChooseWitness:
+    wanted: str
+
+
+@dataclass(frozen=True)
+class DrawInputs:
+    has_threats: bool
+    eps: float | None
+    quantize: bool
+
+
+@dataclass(frozen=True)
 class CompareViews:
-    images: ImageSet
+    images: ImageSet | None
+    """None for the drawn inputs, whose own activations and graphs no other stage makes."""
     graph: GraphSettings | None
     """None where no detector reads the graphs of views."""
     views: list[View]
+    needs: list[str]
+    wishes: list[str]
+    """The evidence to make only if it is worth its cost on this model."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +109,7 @@ class PackGuard:
     graph: GraphSettings
     views: list[View]
     threats: dict[str, Json]
+    changes: list[str]
     files: Json
 
 

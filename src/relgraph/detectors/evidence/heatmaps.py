@@ -1,0 +1,96 @@
+"""Coarse maps of where a prediction comes from: by relevance, and by Grad-CAM."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from relgraph.errors import UnsupportedModelError
+from relgraph.graphs.extractor import GraphExtractor
+from relgraph.graphs.relevance.network import Network
+from relgraph.graphs.tracing.tape import Value
+from relgraph.runtime import device_of, undisturbed
+
+CELLS = 32
+"""A heatmap's side, whatever the image's."""
+_FINE_ENOUGH = 14
+
+
+@undisturbed()
+def relevance_depth(model: nn.Module, shape: Sequence[int]) -> int | None:
+    """The fewest weighted layers after which relevance lies on fine enough maps, if it ever does.
+
+    Going on to the pixels takes twice as long, and finds a patch no better.
+    """
+    try:
+        trace = GraphExtractor(model, "auto").trace(torch.zeros(1, *shape))
+    except UnsupportedModelError:
+        return None
+    for depth in range(1, trace.network.depth + 1):
+        if all(_is_a_fine_map(end, shape) for end in Network(trace.tape, depth).ends):
+            return depth
+    return None
+
+
+def _is_a_fine_map(value: Value, shape: Sequence[int]) -> bool:
+    if len(value.shape) != 4:
+        return value.raw and math.prod(value.shape[1:]) == math.prod(shape)
+    sides = (side for axis, side in enumerate(value.shape) if axis not in (0, value.axis))
+    return value.raw or min(sides) >= _FINE_ENOUGH
+
+
+@undisturbed()
+def relevance_map(extractor: GraphExtractor, images: Tensor) -> Tensor:
+    trace = extractor.trace(images.detach())
+    propagation, maps = extractor.propagate(trace, to_ends=True), []
+    propagation.finish()
+    for end in trace.network.ends:
+        sizes = propagation.relevance[end].abs()
+        planes = sizes.sum(end.axis) if sizes.ndim == 4 else sizes.reshape(images.shape).sum(1)
+        maps.append(_in_cells(planes))
+    return torch.stack(maps).sum(0)
+
+
+class _LastMap(TorchFunctionMode):
+    """The last convolution's output, after whatever follows it in the same shape."""
+
+    found: Tensor | None = None
+    n_convolutions = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.requires_grad and result.ndim == 4:
+            is_convolution = func is functional.conv2d and min(result.shape[2:]) > 1
+            self.n_convolutions += is_convolution
+            if is_convolution or (self.found is not None and result.shape == self.found.shape):
+                self.found = result
+        return result
+
+
+def grad_cam(model: nn.Module, images: Tensor) -> Tensor | None:
+    """Selvaraju et al. 2017. None without convolutions beyond a transformer's first."""
+    with undisturbed(), torch.enable_grad():
+        with _LastMap() as last:
+            logits = model(images.detach().requires_grad_().clone())
+        if last.found is None or last.n_convolutions < 2 or not logits.requires_grad:
+            return None
+        (gradient,) = torch.autograd.grad(logits.amax(1).sum(), last.found, allow_unused=True)
+    if gradient is None or len(gradient) != len(images):
+        return None
+    return _in_cells((gradient.mean((2, 3), keepdim=True) * last.found.detach()).sum(1).relu())
+
+
+def has_grad_cam(model: nn.Module, shape: Sequence[int]) -> bool:
+    return grad_cam(model, torch.zeros(2, *shape, device=device_of(model))) is not None
+
+
+def _in_cells(planes: Tensor) -> Tensor:
+    """With about the same sums."""
+    cells: Tensor = functional.interpolate(planes[:, None], CELLS, mode="bilinear", antialias=True)
+    return cells[:, 0] * (planes[0].numel() / CELLS**2)

@@ -1,0 +1,1 @@
+"""The witness: a second network, whose opinion of each input `fused` reads."""

@@ -1,0 +1,146 @@
+"""Finding a witness that suits the data, and is independent of the guarded model."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from relgraph.attacks.engine.transformations import RandomChanges
+from relgraph.detectors.statistics.ranking import classifies
+from relgraph.detectors.witness.networks import Pretrained, Witness, small_backbone
+from relgraph.errors import InputError
+from relgraph.models.settings import TrainingSettings
+from relgraph.models.training import train
+from relgraph.runtime import device_of, predict_logits, seeded, undisturbed
+from relgraph.storage.tables import Table, image_shape
+
+# A transformer first, since few attacks on a convolutional network carry over to one.
+PUBLISHED = (
+    "vit_small_patch16_224.augreg_in21k_ft_in1k",
+    "convnext_tiny.fb_in22k_ft_in1k",
+    "resnet50.a1_in1k",
+)
+BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+_IMAGENET_CLASSES = 1000
+_SMALLEST_PHOTO = {3: 24, 1: 64}  # by the number of channels
+_IMAGES_TO_COMPARE, _SAME_MODEL = 32, 0.98
+_EPOCHS, _MOST_SEEN, _MOST_IMAGES = 60, 30_000, 10_000
+_STRENGTHS = {"warp": 1.0, "flip": 0.0, "blur": 0.5, "noise": 4.0}
+
+
+@undisturbed()
+def choose_witness(wanted: str, model: nn.Module, reference: Table, seed: int) -> Witness:
+    """`wanted` is "auto", "trained" or a timm name. The result is on the model's device."""
+    trial, (channels, *sides) = _Trial(model, reference), image_shape(reference)
+    if wanted not in ("auto", "trained"):
+        witness = _named(wanted, trial)
+    elif wanted == "auto" and min(sides) >= _SMALLEST_PHOTO.get(channels, np.inf):
+        witness = _for_photos(trial) or replace(
+            _trained(reference, seed), reason="no pretrained one could be downloaded"
+        )
+    else:
+        witness = _trained(reference, seed)
+    witness.network.to(device_of(model))
+    return witness
+
+
+@undisturbed()
+def given_witness(network: nn.Module, name: str, model: nn.Module, reference: Table) -> Witness:
+    trial = _Trial(model, reference)
+    try:
+        outputs = trial.outputs_of(network)
+    except (InputError, RuntimeError) as error:
+        raise InputError(
+            f"the witness must take the model's inputs, and give a row for each: {error}"
+        ) from error
+    trial.refuse_the_model(outputs)
+    return Witness(network, "given", name)
+
+
+class _Trial:
+    """A few labelled images, on which a candidate is held against the model."""
+
+    def __init__(self, model: nn.Module, reference: Table) -> None:
+        rows = reference.select(slice(_IMAGES_TO_COMPARE))
+        self.images, self.labels = rows.read("image"), rows.read("label")
+        self.logits = self.outputs_of(model)
+
+    def outputs_of(self, network: nn.Module) -> np.ndarray:
+        return predict_logits(network, self.images, 4).numpy()
+
+    def is_the_model(self, outputs: np.ndarray) -> bool:
+        """Other weights give logits that differ, but those of few classes can look much alike."""
+        if outputs.shape != self.logits.shape:
+            return False
+        if outputs.shape[1] < _IMAGENET_CLASSES:
+            return np.allclose(outputs, self.logits, atol=1e-3 * np.ptp(self.logits))
+        return bool(np.corrcoef(outputs.ravel(), self.logits.ravel())[0, 1] > _SAME_MODEL)
+
+    def refuse_the_model(self, outputs: np.ndarray) -> None:
+        if self.is_the_model(outputs):
+            raise InputError("the witness is the guarded model itself: it needs other weights")
+
+
+def _for_photos(trial: _Trial) -> Witness | None:
+    for name in PUBLISHED if trial.logits.shape[1] == _IMAGENET_CLASSES else ():
+        with contextlib.suppress(InputError):  # it cannot be downloaded
+            network = _download(name, trial)
+            if not trial.is_the_model(outputs := trial.outputs_of(network)):
+                if classifies(outputs, trial.labels, _IMAGENET_CLASSES):
+                    return Witness(network, "published", name)
+                break
+    with contextlib.suppress(InputError):
+        return _named(BACKBONE, trial)
+    return None
+
+
+def _named(name: str, trial: _Trial) -> Witness:
+    if ":" in name:
+        raise InputError(f"a witness's name is one of timm's own: give {name!r} as a module")
+    if trial.images.shape[1] not in _SMALLEST_PHOTO:
+        raise InputError(f"the witness {name} takes images of one or three channels")
+    network, n_classes = _download(name, trial), trial.logits.shape[1]
+    if network.network.num_classes == n_classes:
+        trial.refuse_the_model(outputs := trial.outputs_of(network))
+        if classifies(outputs, trial.labels, n_classes):
+            return Witness(network, "published", name, _side(name, trial))
+    network.classifies = False
+    return Witness(network, "backbone", name, _side(name, trial))
+
+
+def _download(name: str, trial: _Trial) -> Pretrained:
+    network = Pretrained(name, _side(name, trial), classifies=True, downloads=True)
+    return network.eval().requires_grad_(False)
+
+
+def _side(name: str, trial: _Trial) -> int | None:
+    """DINOv2 is published for 518 pixels, and works at far fewer."""
+    return None if "dinov2" not in name else 112 if max(trial.images.shape[2:]) <= 64 else 168
+
+
+def _trained(reference: Table, seed: int) -> Witness:
+    """On the CPU, so that a seed gives the same one on every device."""
+
+    def changed(model: nn.Module, images: Tensor, labels: Tensor, progress: float) -> Tensor:
+        return RandomChanges(**{k: torch.full(labels.shape, v) for k, v in _STRENGTHS.items()})(
+            images
+        )
+
+    reference, shape = reference.select(slice(_MOST_IMAGES)), image_shape(reference)
+    with seeded(seed), torch.enable_grad(), TemporaryDirectory() as folder:
+        backbone = small_backbone(shape)
+        head = nn.LazyLinear(int(reference.read("label").max()) + 1)
+        network = nn.Sequential(backbone, head).eval()
+        network(torch.zeros(1, *shape))
+        # Large images are dear to change, and say little to so small a network.
+        count = min(_EPOCHS * len(reference), _MOST_SEEN * 32 // max(32, *shape[1:]))
+        # One long epoch, since each epoch ends by writing a file.
+        examples = reference.select(np.arange(count) % len(reference))
+        settings = TrainingSettings(epochs=1, batch_size=48, learning_rate=5e-3)
+        with contextlib.redirect_stdout(None):
+            train(network, examples, settings, seed, Path(folder, "checkpoint"), changed)
+    return Witness(backbone.requires_grad_(False), "trained")

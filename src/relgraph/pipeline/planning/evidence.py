@@ -1,0 +1,176 @@
+"""The artifacts that detectors read about each set of inputs."""
+
+import math
+from collections.abc import Sequence, Set
+from pathlib import Path
+
+from relgraph.attacks.drawn.families import FOR_FITTING
+from relgraph.config import Config, Experiment
+from relgraph.data.split import FIT_SHARE
+from relgraph.detectors.evidence.sets import CLEAN, Role
+from relgraph.detectors.settings import LOOKS, DetectorSettings
+from relgraph.evaluation.description import Files
+from relgraph.pipeline.planning.classifier import ClassifierPlan
+from relgraph.pipeline.planning.jobs import Artifact, Jobs
+from relgraph.pipeline.planning.resources import Resources
+from relgraph.pipeline.stages.parameters import (
+    ChooseWitness,
+    CompareViews,
+    DrawInputs,
+    ExtractGraphs,
+    ImageSet,
+)
+
+_PAPER_DEPTH = 2
+_BY_THE_MODEL = {"views", *LOOKS} - {"opinion"}
+_DRAWN = "drawn inputs"  # no name in a config has a space
+_PASSES_PER_THREAT = 40
+_GRAPHS_PER_OPINION = 10  # a pretrained witness enlarges small images
+
+
+class EvidencePlan(ClassifierPlan):
+    def __init__(self, jobs: Jobs, config: Config, experiment: Experiment, seed: int) -> None:
+        super().__init__(jobs, config, experiment, seed)
+        self._sets = {CLEAN: ImageSet(Role.CLEAN)}
+        self._sizes = {CLEAN: self._n_held_out}
+        self._graph = experiment.graph
+        if self._graph.depth == "auto" and experiment.model.head:
+            self._graph = self._graph.model_copy(update={"depth": _PAPER_DEPTH})
+
+    def _n_shards(self, n_images: int) -> int:
+        return max(1, math.ceil(n_images / self._config.shard_size))
+
+    def _plan_evidence(self, detectors: Sequence[DetectorSettings], degrees_only: bool) -> None:
+        """Graphs are results in their own right. The rest is made only if a detector reads it."""
+        for name, images in self._sets.items():
+            parameters = ExtractGraphs(images, self._graph, degrees_only)
+            inputs = (
+                {"images": self.files[f"images/{name}"]} if images.role is Role.ATTACKED else {}
+            )
+            job = "graphs:extract_graph_shard", parameters, inputs, self._sizes[name]
+            graphs = self._add_by_shard("graphs", f"graphs of {name}", *job, 1)
+            self.files[f"graphs/{name}"] = graphs.shards()
+            self.files[f"activations/{name}"] = graphs.shards("activations")
+            for kind, shards in self._plan_looks(detectors, name, inputs, graphs).items():
+                self.files[f"{kind}/{name}"] = shards
+        if learners := [detector for detector in detectors if "drawn" in detector.needs]:
+            self._plan_drawn(learners)
+        if any("reference" in detector.needs for detector in detectors):
+            reference = self._add(
+                "references",
+                "reference activations",
+                "reference:record_reference",
+                None,
+                inputs=self.files_of("dataset", "model"),
+                resources=self._estimates.passes(5000),
+            )
+            self.files["reference"] = [reference.file("activations.zip")]
+
+    def _evidence_for(self, detector: DetectorSettings) -> Files:
+        """Beyond graphs and activations."""
+        wanted = self._wanted(detector)
+        kinds = [*wanted & {"reference"}, *["views"] * bool(wanted & _BY_THE_MODEL)]
+        files = self.files_of(*kinds, *["opinions"] * ("opinion" in wanted))
+        if "drawn" in wanted:
+            drawn = self.files_of("drawn").items()
+            files |= {
+                k: paths for k, paths in drawn if k != "drawn/opinions" or "opinion" in wanted
+            }
+        return files
+
+    def _wanted(self, detector: DetectorSettings) -> Set[str]:
+        return (detector.needs | detector.wishes) - (
+            set() if self.experiment.witness else {"opinion"}
+        )
+
+    def _plan_drawn(self, detectors: Sequence[DetectorSettings]) -> None:
+        experiment, n_sources = self.experiment, math.ceil(self._n_held_out * FIT_SHARE)
+        has_threats = any("drawn" in detector.attacks_to_fit_on for detector in detectors)
+        quantize = self._config.quantize if experiment.quantize is None else experiment.quantize
+        n_shards = self._n_shards(n_sources)
+        self.files["drawn/images"] = self._add(
+            "drawn",
+            "drawing threats and harmless changes",
+            "drawn:draw_shard",
+            DrawInputs(has_threats, experiment.drawn_eps, quantize),
+            inputs=self.files_of("dataset", "model"),
+            n_shards=n_shards,
+            resources=self._estimates.passes(
+                _PASSES_PER_THREAT * FOR_FITTING * n_sources / n_shards
+            ),
+        ).shards()
+        looks = self._plan_looks(detectors, _DRAWN, {"images": self.files["drawn/images"]}, None)
+        self.files |= {f"drawn/{kind}": shards for kind, shards in looks.items()}
+
+    def _plan_looks(
+        self,
+        detectors: Sequence[DetectorSettings],
+        name: str,
+        inputs: Files,
+        graphs: Artifact | None,
+    ) -> Files:
+        """The witness has jobs of its own, so that other views do not run it again."""
+        images, made = self._sets.get(name), Files()
+        size = self._sizes.get(name, math.ceil(self._n_held_out * FIT_SHARE))
+        n_each = 1 if images else 2 * FOR_FITTING
+        lookers = [d for d in detectors if self._wanted(d) & _BY_THE_MODEL or not images]
+        needs = {need for d in lookers for need in d.needs} & {*_BY_THE_MODEL, "graphs"}
+        wishes = {wish for d in lookers for wish in d.wishes} - {"opinion"}
+        if lookers:
+            graph = self._graph if "graphs" in needs | wishes else None
+            views = self.experiment.views if "views" in needs else []
+            own = inputs | ({"key": self._key()} if views else {})
+            if graphs is not None:
+                own |= {"activations": graphs.shards("activations")}
+                own |= {"graphs": graphs.shards()} if graph else {}
+            parameters = CompareViews(images, graph, views, sorted(needs), sorted(wishes))
+            job = "views:compare_view_shard", parameters, own, size, n_each * (1 + len(views))
+            made["views"] = self._add_by_shard("views", f"views of {name}", *job).shards()
+        if any("opinion" in self._wanted(detector) for detector in detectors):
+            parameters, own = (
+                CompareViews(images, None, [], ["opinion"], []),
+                inputs | self._witness(),
+            )
+            job = "views:compare_view_shard", parameters, own, size, n_each * _GRAPHS_PER_OPINION
+            made["opinions"] = self._add_by_shard("views", f"the witness on {name}", *job).shards()
+        return made
+
+    def _add_by_shard(
+        self,
+        stage: str,
+        label: str,
+        function: str,
+        parameters: object,
+        inputs: Files,
+        size: int,
+        n_graphs: int,
+    ) -> Artifact:
+        n_shards = self._n_shards(size)
+        sharded = [kind for kind in ("images", "graphs", "activations") if kind in inputs]
+        return self._add(
+            stage,
+            label,
+            function,
+            parameters,
+            inputs=self.files_of("dataset", "model") | inputs,
+            n_shards=n_shards,
+            by_shard=[kind for kind in sharded if len(inputs[kind]) == n_shards],
+            resources=self._estimates.graphs(n_graphs * size / n_shards),
+        )
+
+    def _witness(self) -> Files:
+        witness = self._add(
+            "witnesses",
+            "choosing the witness",
+            "witness:prepare_witness",
+            ChooseWitness(str(self.experiment.witness)),
+            inputs=self.files_of("dataset", "model"),
+            resources=self._estimates.passes(5000),
+        )
+        return {"witness": self.files.setdefault("witness", [witness.file("witness.safetensors")])}
+
+    def _key(self) -> list[Path]:
+        key = self._add(
+            "keys", "the key of the views", "key:draw_key", None, resources=Resources(500, 0)
+        )
+        return self.files.setdefault("key", [key.file("key.safetensors")])
