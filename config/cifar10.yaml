@@ -1,5 +1,5 @@
 # A small CNN on CIFAR-10, under every family of attack and beside every baseline. It downloads
-# DINOv2-small for `witness` and `beyond`, and needs: pip install ".[hopskipjump,pytorch-ood]"
+# DINOv2-small as a second opinion, and needs: pip install ".[hopskipjump,pytorch-ood]"
 experiments:
   - &cifar10
     name: cifar10
@@ -29,6 +29,7 @@ experiments:
       - {method: hopskipjump, eps: 1, steps: 12, max_images: 300}
     detectors:
       - fused
+      - {name: fused-drawn, method: fused, learns_from: drawn}  # as Guard.fit makes it
       - fused-nograph
       - stability
       - lr-degree

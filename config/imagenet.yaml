@@ -20,7 +20,9 @@ experiments:
         max_images: 300
         model: {timm: mobilenetv2_100.ra_in1k}
     detectors:
-      - fused-nograph  # `fused` would make seven whole graphs of each input
+      - fused
+      - {name: fused-drawn, method: fused, learns_from: drawn}  # as Guard.fit makes it
+      - fused-nograph
       - lr-degree
       - wsr2
       - multilid

@@ -23,6 +23,7 @@ from relgraph.storage.tables import SideBySide
 QUICK = {
     "attacks": [{"method": "fgsm", "eps": 0.15}],
     "views": ["blur", "noise"],
+    "witness": None,
     "progress": False,
 }
 

@@ -1,17 +1,23 @@
 """Each detector, fitted in memory on the small model of digits."""
 
+import copy
 from functools import cache
+from typing import get_args
 
 import numpy as np
 
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.data.split import Part
-from relgraph.detectors.built_in import DETECTORS, WITHOUT_SURROGATE
+from relgraph.detectors.built_in import DETECTORS, WITHOUT_SURROGATE, EvidenceKind
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.sets import Role
 from relgraph.detectors.fitting import fit_detector
+from relgraph.detectors.fused.detector import Fused
+from relgraph.detectors.witness.choice import choose_witness
+from relgraph.detectors.witness.networks import Witness
 from relgraph.graphs.settings import GraphSettings
+from relgraph.runtime import device_of
 from relgraph.storage.tables import MemoryTable
 from relgraph.views.settings import View
 from tests.stages import create_detector, digit_model, input_set
@@ -23,8 +29,24 @@ SMOOTH = DETECTORS.keys() - WITHOUT_SURROGATE - {"wsr1"}  # which is undefined h
 
 
 def extractor_for(name, model=None):
-    needs = DETECTORS[name].settings.needs
-    return EvidenceExtractor(model or digit_model()[0], needs, GraphSettings(), VIEWS, b"key")
+    model, needs = model or digit_model()[0], detector_for(name).needs
+    witness = Witness(copy.deepcopy(_witness().network).to(device_of(model)), "trained")
+    extractor = EvidenceExtractor(model, needs, GraphSettings(), VIEWS, b"key", witness)
+    return extractor.for_images_of((1, 8, 8))
+
+
+def detector_for(name):
+    """`fused` reads every kind of evidence that this model has."""
+    if name == "fused":
+        return Fused(evidence={kind: kind != "grad-cam" for kind in get_args(EvidenceKind)})
+    return create_detector(name)
+
+
+@cache
+def _witness():
+    model, images, labels = digit_model()
+    reference = MemoryTable({"image": images[:250].numpy(), "label": labels[:250].numpy()})
+    return choose_witness("trained", model, reference, 0)
 
 
 @cache
@@ -39,4 +61,4 @@ def fit_of(name):
         Role.ATTACKED, extractor(attacked.images[attacked.success]), known.select(fooled)
     )
     reference = clean.evidence.part(Part.REFERENCE).table
-    return fit_detector(create_detector(name), [clean, copies], reference, 0)
+    return fit_detector(detector_for(name), [clean, copies], reference, 0)

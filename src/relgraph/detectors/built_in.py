@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
 
-from relgraph.detectors.settings import DetectorSettings
+from relgraph.detectors.settings import IF_POSSIBLE, DetectorSettings
 from relgraph.plugins import BuiltIn
 from relgraph.settings import Count, Json
 
@@ -15,20 +15,21 @@ from relgraph.settings import Count, Json
 EvidenceKind = Literal[
     "views", "texture", "witness", "occlusion", "grad-cam", "graphs", "activations", "distances"
 ]
+Choices = dict[EvidenceKind, bool | Literal["if-possible"]]
 _NEED_OF = {"witness": "opinion", "distances": "reference"}
 
 
 class FusedSettings(DetectorSettings):
     usual: ClassVar[Set[EvidenceKind]] = {"views", "texture"}
     where_worthwhile: ClassVar[Set[EvidenceKind]] = {"witness", "occlusion", "grad-cam", "graphs"}
-    evidence: dict[EvidenceKind, bool] = {}
+    evidence: Choices = {}
     """Turns kinds of evidence on or off. The others are used where they earn their cost."""
     learns_from: Literal["both", "drawn", "named"] = "both"
     """The attacks that it is fitted on: drawn threats, the named `attacks`, or both."""
 
     @property
     def kinds(self) -> list[EvidenceKind]:
-        return [k for k in get_args(EvidenceKind) if self.evidence.get(k, k in self.usual)]
+        return [k for k in get_args(EvidenceKind) if self._choice(k) is True]
 
     @property
     def needs(self) -> Set[str]:  # type: ignore[override]
@@ -36,14 +37,22 @@ class FusedSettings(DetectorSettings):
 
     @property
     def wishes(self) -> Set[str]:
-        return {_NEED_OF.get(kind, kind) for kind in self.where_worthwhile - self.evidence.keys()}
+        return {wish for kind in get_args(EvidenceKind) if (wish := self._wish(kind))}
 
-    def settled(self, worthwhile: Set[str]) -> Self:
-        used = self.needs | (self.wishes & worthwhile)
-        evidence = {
-            k: k in self.kinds or _NEED_OF.get(k, k) in used for k in get_args(EvidenceKind)
-        }
+    def settled(self, granted: Set[str]) -> Self:
+        evidence = {k: k in self.kinds or self._wish(k) in granted for k in get_args(EvidenceKind)}
         return self.model_copy(update={"evidence": evidence})
+
+    def _choice(self, kind: EvidenceKind) -> bool | str:
+        choice = self.evidence.get(kind, kind in self.usual)
+        return choice if kind in ("witness", "occlusion", "grad-cam") else bool(choice)
+
+    def _wish(self, kind: EvidenceKind) -> str | None:
+        if kind in self.where_worthwhile - self.evidence.keys():
+            return _NEED_OF.get(kind, kind)
+        return (
+            _NEED_OF.get(kind, kind + IF_POSSIBLE) if self._choice(kind) == "if-possible" else None
+        )
 
     @property
     def attacks_to_fit_on(self) -> Set[str]:

@@ -11,6 +11,8 @@ NEEDS = (
     *("graphs", "importance", "views", "reference", "images", "model", "witness", "gpu", "drawn"),
     *LOOKS,
 )
+IF_POSSIBLE = "?"
+"""Ends a wish that holds wherever the model can meet it, whatever the cost."""
 FIT_BYTES = 512 << 20
 """The most that the features of the fit part take in memory."""
 
@@ -26,8 +28,8 @@ class DetectorSettings(Settings):
         """What it uses beyond its `needs` on a model where that is worth its cost."""
         return frozenset()
 
-    def settled(self, worthwhile: Set[str]) -> Self:
-        """With those of its wishes as needs, and without the others."""
+    def settled(self, granted: Set[str]) -> Self:
+        """With the granted wishes as needs, and without the others."""
         return self
 
     @property

@@ -14,7 +14,7 @@ from relgraph import plugins
 from relgraph.attacks.base import Attack
 from relgraph.attacks.built_in import check_feasible, most_runs, threat_of
 from relgraph.attacks.checked import batch_seed, images_and_labels, prepare_attack, run_attack
-from relgraph.attacks.drawn.families import FOR_FITTING
+from relgraph.attacks.drawn.families import FOR_FITTING, FOR_TESTING
 from relgraph.attacks.drawn.inputs import draw_inputs, drawing_size
 from relgraph.attacks.methods.base import Means
 from relgraph.data.split import Part
@@ -77,7 +77,7 @@ class Fitting:
         if self._layout is not None and "graphs" not in self.detector.needs:
             rows = self._part(Part.FIT).select(slice(IMAGES_FOR_PROFILE))
             yield from steps_over(rows, size, _NORMAL, _PASSES_PER_GRAPH * forward, self._degrees)
-        yield from self._drawing(Part.TEST, 1)
+        yield from self._drawing(Part.TEST, FOR_TESTING)
         if self.detector.learns_from_attacks:
             yield from self._drawing(Part.FIT, FOR_FITTING)
         for entry in self.attacks:
@@ -117,17 +117,19 @@ class Fitting:
         attacked = {name: scores[name] for name in threats}
         return HeldBack(scores[CLEAN], labels, attacked, threats, scores[CHANGED])
 
-    def _drawing(self, part: Part, count: int) -> Iterator[Step]:
+    def _drawing(self, part: Part, counts: tuple[int, int]) -> Iterator[Step]:
         def work(batch: Table, index: int) -> Arrays:
             seed = batch_seed(self.seed, index, part != Part.FIT)
             model = self.extractor.model
-            return self._measure(draw_inputs(model, batch, count, self.eps, self.levels, seed))
+            return self._measure(draw_inputs(model, batch, counts, self.eps, self.levels, seed))
 
         forward, evidence = self._seconds
         each = _SHARE_KEPT * evidence + forward
-        each += each + _PASSES_PER_THREAT * forward if self.eps else 0
+        threat = each + _PASSES_PER_THREAT * forward if self.eps else 0
         size = drawing_size(self._shape)
-        return steps_over(self._part(part), size, _DRAWN, count * each, work, part.name)
+        return steps_over(
+            self._part(part), size, _DRAWN, counts[0] * each + counts[1] * threat, work, part.name
+        )
 
     def _attacking(self, entry: AttackEntry, sources: Table) -> Iterator[Step]:
         model, learns = self.extractor.model, self.detector.learns_from_attacks

@@ -54,7 +54,7 @@ class Guard(GuardState):
         eps: float | str | None = None,
         attacks: Sequence[str | Json] | None = None,
         witness: str | nn.Module | None = "auto",
-        evidence: Mapping[str, bool] | None = None,
+        evidence: Mapping[str, bool | str] | None = None,
         mean: Sequence[float] | float | None = None,
         std: Sequence[float] | float | None = None,
         resize: Sequence[int] | int | None = None,

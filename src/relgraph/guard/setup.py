@@ -13,7 +13,7 @@ from relgraph.config import Views
 from relgraph.data.decoding.recipe import FileSettings
 from relgraph.data.split import Part
 from relgraph.detectors.base import Detector
-from relgraph.detectors.built_in import DETECTORS, EvidenceKind
+from relgraph.detectors.built_in import DETECTORS, Choices
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.worthwhile import worthwhile
 from relgraph.detectors.witness.choice import choose_witness, given_witness
@@ -44,7 +44,7 @@ class Options(Preprocessing, FileSettings):
     views: Views
     graph: GraphSettings
     detector: Literal["fused", "fused-nograph", "stability"]
-    evidence: dict[EvidenceKind, bool] | None = None
+    evidence: Choices | None = None
     max_images: Count
     time_budget: Positive | None = None
     crop: bool | None = None
@@ -71,7 +71,7 @@ def set_up(
             raise InputError("`evidence` asks for the witness, and `witness` is None")
     elif witness not in ("auto", None):
         raise InputError(f"this {options.detector} reads no `witness`")
-    granted = worthwhile(model, shape) if detector.wishes else set()
+    granted = worthwhile(model, shape, detector.wishes)
     detector = detector.settled(granted | {"opinion"} if chosen else granted)
     extractor = replace(extractor, needs=detector.needs, witness=chosen).for_images_of(shape)
     levels = grid_of(sample.select(sample.read("part") >= Part.FIT), options.white)

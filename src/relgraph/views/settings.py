@@ -17,7 +17,7 @@ _AMOUNTS = {
     "noise": 0.015,
     "bits": 4,
 }
-DEFAULT_VIEWS = ("shift", "mirror", "rotate", "blur", "median", "noise")
+DEFAULT_VIEWS = ("shift", "mirror", "median", "noise")
 
 
 class View(Settings):

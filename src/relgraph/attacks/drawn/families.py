@@ -14,5 +14,5 @@ FAMILIES = {
 }
 """Named as the benchmark's, with their relative chances. The column `family` counts them from 1."""
 HARMLESS = 0
-FOR_FITTING = 2
-"""How many harmless changes, and how many threats, an image of the fit part gets."""
+FOR_FITTING, FOR_TESTING = (3, 2), (1, 1)
+"""How many harmless changes an image gets, and how many threats."""

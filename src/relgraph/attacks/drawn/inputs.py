@@ -48,18 +48,19 @@ def usual_budget(model: nn.Module, examples: Table, given: float | None = None) 
 def draw_inputs(
     model: nn.Module,
     sources: Table,
-    count: int,
+    counts: tuple[int, int],
     eps: float | None,
     levels: int | None,
     seed: Sequence[int],
 ) -> Table:
-    """Up to `count` changes of each image, and as many threats around `eps` unless that is None.
+    """Changes of each image, and threats around `eps` unless that is None: `counts` of each.
 
     A change that costs the right prediction is left out, and so is a threat that fails.
     """
     if not len(sources):
         return SideBySide(MemoryTable({"family": np.empty(0, np.int64)}), sources)
-    sources = sources.select(np.tile(np.arange(len(sources)), count))
+    n_threats = counts[1] * len(sources)
+    sources = sources.select(np.tile(np.arange(len(sources)), counts[0]))
     given, labels = images_and_labels(sources)
     images, size = given.clamp(0, 1), batch_size(model, image_shape(sources))
     with seeded(*seed):
@@ -68,7 +69,7 @@ def draw_inputs(
         if eps is not None:
             # Otherwise a little noise would buy an attacker a pass.
             starts = changed.where(per_image(happens(_CHANGED_FIRST, len(images)), images), images)
-            made += _threats(model, starts, labels, eps, levels, size)
+            made += _threats(model, starts[:n_threats], labels[:n_threats], eps, levels, size)
     rows = torch.cat([rows for _, rows, _ in made])
     family = torch.cat([torch.full_like(rows, number) for number, rows, _ in made])
     # A transform's resizing may overshoot [0, 1], in copies as well.

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, as_tensor
 
+from relgraph.attacks.threat import MISCLASSIFICATION
 from relgraph.detectors.base import Detector, State
 from relgraph.detectors.baselines.mahalanobis import fit_gaussians
 from relgraph.detectors.built_in import FusedSettings, FusedWithoutGraphsSettings
@@ -13,19 +14,21 @@ from relgraph.detectors.evidence.inputs import Batch, Examples, Measured, Refere
 from relgraph.detectors.fused import opinion
 from relgraph.detectors.fused.features import (
     CHANGES,
+    LEAD,
     LOGITS,
     OPINION,
     SUMMARY,
     AnyBatch,
     fused_blocks,
 )
+from relgraph.detectors.fused.floor import fit_floor, with_floor
 from relgraph.detectors.fused.ridge import FOLDS
 from relgraph.detectors.fused.stacking import Blocks, fit_stack, stack_score
 from relgraph.errors import UndefinedDetectorError
 
 # Flagging a wrong prediction does less harm than flagging a right one. At full weight, the model's
 # mistakes teach that any noise beside a doubtful witness is an attack.
-_WEIGHT_OF_A_MISTAKE = 0.4
+_WEIGHT_OF_A_MISTAKE = 0.3
 _RATE = 0.05
 Features = Mapping[str, np.ndarray | Tensor]
 
@@ -53,6 +56,9 @@ class Fused(FusedSettings, Detector):
         weights = torch.where(is_mistake, _WEIGHT_OF_A_MISTAKE, 1.0)
         levels = _levels(examples.features, verdicts)
         fitted, scores = fit_stack(*levels, adversarial, weights, folds, seed)
+        doubts = _doubts(examples.features, verdicts)
+        fitted |= fit_floor(doubts[is_clean])
+        scores = with_floor(scores, doubts, fitted)
         threshold = np.quantile(scores.numpy()[is_clean], 1 - _RATE)
         fitted["missed"] = (scores[adversarial] <= float(threshold)).float().mean()
         return {name: tensor.numpy() for name, tensor in (fitted | probe).items()}
@@ -72,7 +78,16 @@ def _score(blocks: Features, state: State) -> Tensor:
     device = as_tensor(blocks[SUMMARY]).device
     fitted = {name: torch.from_numpy(array).to(device) for name, array in state.items()}
     verdicts = opinion.probed(as_tensor(blocks[OPINION]), fitted) if OPINION in blocks else None
-    return stack_score(*_levels(blocks, verdicts), fitted)
+    scores = stack_score(*_levels(blocks, verdicts), fitted)
+    return with_floor(scores, _doubts(blocks, verdicts), fitted)
+
+
+def _doubts(blocks: Features, verdicts: Tensor | None) -> Tensor:
+    """How little the witness backs the prediction, or without one, the model's own views."""
+    if verdicts is None:
+        return -as_tensor(blocks[LEAD])[:, 0]
+    predicted = as_tensor(blocks[LOGITS])[:, : verdicts.shape[1]].argmax(1)
+    return -MISCLASSIFICATION.margin(verdicts, predicted)
 
 
 def _levels(blocks: Features, verdicts: Tensor | None) -> tuple[Tensor, Blocks]:
@@ -82,7 +97,7 @@ def _levels(blocks: Features, verdicts: Tensor | None) -> tuple[Tensor, Blocks]:
     """
 
     def wide() -> Blocks:
-        for name in sorted(blocks.keys() - {SUMMARY, LOGITS, OPINION}):
+        for name in sorted(blocks.keys() - {SUMMARY, LEAD, LOGITS, OPINION}):
             yield name, as_tensor(blocks[name])
             if name in CHANGES:  # whose size tells as much as their direction
                 yield f"{name}-size", as_tensor(blocks[name]).abs()

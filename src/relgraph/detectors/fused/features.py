@@ -12,7 +12,7 @@ from relgraph.detectors.baselines.mahalanobis import class_distances
 from relgraph.detectors.evidence.inputs import Batch
 from relgraph.graphs.tracing.activations import MAX_WIDTH, thinned
 
-SUMMARY, LOGITS, OPINION = "summary", "logits", "opinion"
+SUMMARY, LEAD, LOGITS, OPINION = "summary", "lead", "logits", "opinion"
 CHANGES = "activation_change", "degree_change"
 AnyBatch = Batch[np.ndarray | Tensor]
 _WIDEST_BLOCK = 1280  # bounds a reader's cost on any model
@@ -47,6 +47,8 @@ def fused_blocks(inputs: AnyBatch, prepared: State, kinds: Collection[str]) -> d
     if "witness" in kinds:
         blocks[OPINION] = thinned(as_tensor(inputs.look(OPINION)), max(own.shape[1], MAX_WIDTH))
         blocks[LOGITS] = torch.cat(logits, 1).flatten(1)
+    else:
+        blocks[LEAD] = MISCLASSIFICATION.margin(logits[0].mean(1), own.argmax(1))[:, None]
     return {name: block.float() for name, block in blocks.items()}
 
 

@@ -12,7 +12,7 @@ from relgraph.detectors.fused.features import OPINION
 from relgraph.detectors.fused.ridge import fit_ridge
 from relgraph.detectors.statistics.ranking import classifies
 
-_PENALTY = 0.5
+_PENALTY = 0.2
 _LOGIT_OF_A_LABEL = 10.0
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from relgraph.attacks.engine.transformations import RandomChanges
 from relgraph.detectors.statistics.ranking import classifies
-from relgraph.detectors.witness.networks import Pretrained, Witness, small_backbone
+from relgraph.detectors.witness.networks import SMALL_PHOTO, Pretrained, Witness, small_backbone
 from relgraph.errors import InputError
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
@@ -119,7 +119,9 @@ def _download(name: str, trial: _Trial) -> Pretrained:
 
 def _side(name: str, trial: _Trial) -> int | None:
     """DINOv2 is published for 518 pixels, and works at far fewer."""
-    return None if "dinov2" not in name else 112 if max(trial.images.shape[2:]) <= 64 else 168
+    return (
+        None if "dinov2" not in name else 112 if max(trial.images.shape[2:]) <= SMALL_PHOTO else 168
+    )
 
 
 def _trained(reference: Table, seed: int) -> Witness:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from relgraph.detectors.witness.denoising import denoised
 from relgraph.errors import StoreError
 from relgraph.models.training import load_state_arrays, state_arrays
 from relgraph.plugins import create_timm_model
@@ -16,6 +17,7 @@ from relgraph.settings import Json
 from relgraph.storage.tensors import Arrays
 
 Kind = Literal["published", "backbone", "trained", "given"]
+SMALL_PHOTO = 64
 _LARGEST_SMALL_SIDE = 32
 
 
@@ -37,6 +39,8 @@ class Pretrained(nn.Module):
             self.register_buffer(statistic, torch.tensor(usual[statistic]).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
+        if min(images.shape[2:]) >= 8 and max(images.shape[2:]) <= SMALL_PHOTO:
+            images = denoised(images)
         if images.shape[2:] != tuple(self.sides):
             shrinks = max(images.shape[2:]) > min(self.sides)
             images = functional.interpolate(images, self.sides, mode="bicubic", antialias=shrinks)

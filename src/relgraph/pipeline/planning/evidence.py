@@ -8,7 +8,7 @@ from relgraph.attacks.drawn.families import FOR_FITTING
 from relgraph.config import Config, Experiment
 from relgraph.data.split import FIT_SHARE
 from relgraph.detectors.evidence.sets import CLEAN, Role
-from relgraph.detectors.settings import LOOKS, DetectorSettings
+from relgraph.detectors.settings import IF_POSSIBLE, LOOKS, DetectorSettings
 from relgraph.evaluation.description import Files
 from relgraph.pipeline.planning.classifier import ClassifierPlan
 from relgraph.pipeline.planning.jobs import Artifact, Jobs
@@ -79,9 +79,8 @@ class EvidencePlan(ClassifierPlan):
         return files
 
     def _wanted(self, detector: DetectorSettings) -> Set[str]:
-        return (detector.needs | detector.wishes) - (
-            set() if self.experiment.witness else {"opinion"}
-        )
+        wanted = {name.removesuffix(IF_POSSIBLE) for name in detector.needs | detector.wishes}
+        return wanted if self.experiment.witness else wanted - {"opinion"}
 
     def _plan_drawn(self, detectors: Sequence[DetectorSettings]) -> None:
         experiment, n_sources = self.experiment, math.ceil(self._n_held_out * FIT_SHARE)
@@ -96,7 +95,7 @@ class EvidencePlan(ClassifierPlan):
             inputs=self.files_of("dataset", "model"),
             n_shards=n_shards,
             resources=self._estimates.passes(
-                _PASSES_PER_THREAT * FOR_FITTING * n_sources / n_shards
+                _PASSES_PER_THREAT * FOR_FITTING[1] * n_sources / n_shards
             ),
         ).shards()
         looks = self._plan_looks(detectors, _DRAWN, {"images": self.files["drawn/images"]}, None)
@@ -112,7 +111,7 @@ class EvidencePlan(ClassifierPlan):
         """The witness has jobs of its own, so that other views do not run it again."""
         images, made = self._sets.get(name), Files()
         size = self._sizes.get(name, math.ceil(self._n_held_out * FIT_SHARE))
-        n_each = 1 if images else 2 * FOR_FITTING
+        n_each = 1 if images else sum(FOR_FITTING)
         lookers = [d for d in detectors if self._wanted(d) & _BY_THE_MODEL or not images]
         needs = {need for d in lookers for need in d.needs} & {*_BY_THE_MODEL, "graphs"}
         wishes = {wish for d in lookers for wish in d.wishes} - {"opinion"}

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import get_args
 
 from relgraph.config import Config, Experiment
-from relgraph.detectors.built_in import EvidenceKind, FusedSettings
 from relgraph.entries import DetectorEntry
 from relgraph.errors import InputError
 from relgraph.evaluation.description import Files, RunDescription
@@ -14,6 +12,7 @@ from relgraph.pipeline.planning.experiment import FOR_TABLES, ExperimentPlan
 from relgraph.pipeline.planning.jobs import Artifact, Jobs
 from relgraph.pipeline.planning.resources import Resources
 from relgraph.pipeline.stages.parameters import Evaluate
+from relgraph.settings import Json
 
 STUDIES = ("rules", "activations", "ablation", "keep", "evidence")
 _ACTIVATIONS = ("relu", "gelu", "tanh")
@@ -60,21 +59,19 @@ def _evidence_variants(experiment: Experiment) -> Iterator[tuple[str, Experiment
     """Of `fused` on drawn threats. Graphs of views are tried where the run has made them."""
     if not any(entry.method == "fused" for entry in experiment.detectors):
         return
-    usual = FusedSettings.usual | FusedSettings.where_worthwhile
-    variants: dict[str, dict[str, bool]] = {"default": {}}
-    for kind in (kind for kind in get_args(EvidenceKind) if kind != "grad-cam"):
-        variants[f"{'without' if kind in usual else 'with'} {kind}"] = {kind: kind not in usual}
-    variants["without occlusion"]["grad-cam"] = False
+    variants: dict[str, Json] = {"default": {}}
+    variants |= {f"without {k}": {k: False} for k in ("views", "texture", "witness", "graphs")}
+    variants |= {f"with {kind}": {kind: True} for kind in ("activations", "distances")}
     if any({"graphs", "views"} <= entry.settings.needs for entry in experiment.detectors):
         variants["with graphs"] = {"graphs": True}
-    if experiment.model.name != "mlp":
-        variants["Grad-CAM for relevance"] = {"occlusion": False, "grad-cam": True}
+    variants["without occlusion"] = neither = {"occlusion": False, "grad-cam": False}
+    variants |= {f"with {kind}": neither | {kind: "if-possible"} for kind in neither}
     attacks = [entry for entry in experiment.attacks if not entry.is_adaptive]
     for name, evidence in variants.items():
         given = {"method": "fused", "evidence": evidence, "learns_from": "drawn"}
         entry = DetectorEntry.model_validate({"name": "fused"} | given)
         # Beside the run's own detectors, it reads the evidence that was made for those.
-        beside = [] if evidence.get("grad-cam") else experiment.detectors
+        beside = [] if "if-possible" in evidence.values() else experiment.detectors
         detectors = [*beside, entry.model_copy(update={"name": _VARIANT})]
         yield name, experiment.model_copy(update={"attacks": attacks, "detectors": detectors})
 

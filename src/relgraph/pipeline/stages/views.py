@@ -4,6 +4,7 @@ import torch
 
 from relgraph.attacks.drawn.families import DRAWN_SET
 from relgraph.detectors.evidence.worthwhile import worthwhile
+from relgraph.detectors.settings import IF_POSSIBLE
 from relgraph.graphs.settings import GraphSettings
 from relgraph.graphs.store import ACTIVATIONS, open_graphs
 from relgraph.pipeline.stages.extractor import extractor_for
@@ -23,8 +24,9 @@ def compare_view_shard(task: Task[CompareViews]) -> None:
     inputs: Table = (
         shard_images(task, given.images) if given.images else Shard(task.input("images"), DRAWN_SET)
     )
-    granted = worthwhile(model, image_shape(inputs)) & set(given.wishes) if given.wishes else set()
-    needs, graph = granted | set(given.needs), given.graph or GraphSettings()
+    granted = worthwhile(model, image_shape(inputs), set(given.wishes))
+    needs = {*given.needs, *(wish.removesuffix(IF_POSSIBLE) for wish in granted)}
+    graph = given.graph or GraphSettings()
     key = read_key(task.input("key")) if "views" in needs else b""
     extractor = extractor_for(task, model, needs, graph, given.views, key)
     if "activations" in task.inputs:
