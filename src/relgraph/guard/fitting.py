@@ -48,6 +48,7 @@ _REFERENCE, _DRAWN, _NORMAL = "/reference", "/drawn", "/normal"
 # For the estimate of time: in forward passes, and in inputs that are kept of those drawn.
 _PASSES_PER_THREAT, _PASSES_PER_GRAPH, _SHARE_KEPT = 20, 10, 0.75
 _MOST_TIMED = 32
+_OF_ACTIVATIONS = "layer_", "view_activation_change"
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,10 @@ class Fitting:
         for batch in inputs.batches(self.extractor.batch_size(self._shape), not len(inputs)):
             evidence = self.extractor(torch.from_numpy(batch.read("image")))
             parts.append(replace(evidence, table=SideBySide(evidence.table, batch)).statistics())
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        # Activations take most of the memory, and are seldom read.
+        are_read = {"activations", "distances"} & set(getattr(self.detector, "kinds", ()))
+        names = [name for name in parts[0] if are_read or not name.startswith(_OF_ACTIVATIONS)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
     def _record(self, batch: Table, index: int) -> Arrays:
         table = Chain(list(reference_activations(self.extractor.model, batch)))

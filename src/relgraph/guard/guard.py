@@ -100,7 +100,8 @@ class Guard(GuardState):
         )
         with ExitStack() as stack:
             drawn = Sample(images, labels, options.max_images, options.seed, stack)
-            form = served.tensor_form(drawn.extremes(), options, options.crop)
+            form = served.tensor_form(extremes := drawn.extremes(), options, options.crop)
+            form.to_unit(extremes)  # refuses values out of range before any work is done
             sample = drawn.split(form, options.fpr, options.seed)
             stack.enter_context(undisturbed())
             classifier = wrap(model, **preprocessing_of(model, options, served))

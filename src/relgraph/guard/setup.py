@@ -101,7 +101,7 @@ def identity_of(fitting: Fitting, options: Options) -> list[object]:
     extractor, shape = fitting.extractor, image_shape(fitting.sample)
     networks = [extractor.model, *([extractor.witness.network] if extractor.witness else [])]
     outputs = [make_probes(network, shape)["logits"].tobytes() for network in networks]
-    settings = options.model_dump_json(exclude={"time_budget"})
+    settings = options.model_dump(exclude={"time_budget"})
     return [outputs, settings, sorted(extractor.needs), extractor.heatmap_depth, fitting.eps]
 
 

@@ -77,8 +77,8 @@ def run_steps(
             checkpoint.add(step.name, step.run())
             bar.update(min(step.seconds / expected, 1 - bar.n))
             done += step.seconds
-    if time.monotonic() > deadline.at:
-        warnings.warn("the smallest possible fit took longer than `time_budget`", stacklevel=3)
+    if time.monotonic() > deadline.at + _SECONDS_TO_LEARN:
+        warnings.warn("`time_budget` was too short for a fit with enough images", stacklevel=3)
     parts = defaultdict(list)
     for step in (step for step in ordered if step.name in checkpoint.steps):
         parts[step.output].append(MemoryTable(checkpoint.steps[step.name]))

@@ -25,7 +25,7 @@ _IMAGES_FOR_BUDGET, _ENOUGH_SUCCESS = 24, 0.7
 
 def drawing_size(shape: Sequence[int]) -> int:
     """How many images are drawn for at once: a few for each family, whatever the device."""
-    return min(96, max(8, 2**22 // math.prod(shape)))
+    return min(64, max(8, 2**22 // math.prod(shape)))
 
 
 @torch.inference_mode(False)

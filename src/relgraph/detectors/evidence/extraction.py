@@ -1,8 +1,8 @@
 """From images to evidence. A guard, an attacker and the pipeline's stages all run this."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -83,7 +83,9 @@ class EvidenceExtractor:
             return texture(images)
         if name == "opinion":
             assert self.witness is not None
-            size = self._witness_batch_size(images.shape[1:])
+            if (shape := tuple(images.shape[1:])) not in self._witness_batch_sizes:
+                self._witness_batch_sizes[shape] = batch_size(self.witness.network, shape)
+            size = max(self._witness_batch_sizes[shape], _FEWEST_FOR_WITNESS)
             return torch.cat([self.witness(batch) for batch in images.split(size)])
         model = for_evaluation(self.model)
         if name == "grad-cam":
@@ -150,10 +152,8 @@ class EvidenceExtractor:
         return GraphExtractor(self.model, self.heatmap_depth or "all", alpha=1)
 
     @cached_property
-    def _witness_batch_size(self) -> Callable[[tuple[int, ...]], int]:
-        witness = self.witness
-        assert witness is not None
-        return cache(lambda shape: max(batch_size(witness.network, shape), _FEWEST_FOR_WITNESS))
+    def _witness_batch_sizes(self) -> dict[tuple[int, ...], int]:
+        return {}
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from relgraph.errors import UndefinedDetectorError
 
 # Flagging a wrong prediction does less harm than flagging a right one. At full weight, the model's
 # mistakes teach that any noise beside a doubtful witness is an attack.
-_WEIGHT_OF_A_MISTAKE = 0.3
+_WEIGHT_OF_A_MISTAKE = 0.7
 _RATE = 0.05
 Features = Mapping[str, np.ndarray | Tensor]
 
