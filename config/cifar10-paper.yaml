@@ -12,6 +12,7 @@ experiments:
       train: {epochs: 10, learning_rate: 2e-3, augment: [shift, mirror]}
     graph: {depth: all}
     harmless: []
+    views: [shift, mirror, rotate, blur, median, noise]  # for `stability`
     attacks:
       - {name: fgsm8, method: fgsm, eps: 8/255}
       - {name: pgd8, method: pgd, eps: 8/255}

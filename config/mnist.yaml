@@ -4,6 +4,7 @@ experiments:
   - name: mnist
     dataset: {name: mnist}
     model: {name: mlp, train: {epochs: 8, learning_rate: 2e-3}}
+    views: [shift, mirror, rotate, blur, median, noise]  # for `stability`
     attacks:
       - {method: fgsm, eps: 0.1}
       - {method: bim, eps: 0.1}

@@ -11,6 +11,7 @@ experiments:
       resize: 64
       train: {epochs: 5, learning_rate: 3e-4}
     graph: {depth: all}
+    views: [shift, mirror, rotate, blur, median, noise]  # for `stability`
     attacks:
       - {name: fgsm8, method: fgsm, eps: 8/255}
       - {name: pgd2, method: pgd, eps: 2/255}

@@ -19,12 +19,15 @@ from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.threat import Threat
 from relgraph.config import parse_config
+from relgraph.detectors.evidence.heatmaps import grad_cam
+from relgraph.detectors.witness.networks import Pretrained
 from relgraph.graphs.settings import RULE_NAMES
 from relgraph.graphs.tracing.activations import ActivationRecorder
 from relgraph.models.networks import Classifier, cnn, dense_head
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
 from relgraph.pipeline.planning.plan import Plan
+from relgraph.runtime import device_of
 from relgraph.runtime.filters import warp
 from relgraph.storage.tables import MemoryTable
 from tests.adaptive.fits import SMOOTH, extractor_for, fit_of
@@ -172,6 +175,23 @@ def test_a_guard_is_fitted_as_on_the_cpu(gpu, monkeypatch):
         for device in ("cpu", gpu)
     )
     np.testing.assert_allclose(found.summary.threats.auroc, expected.summary.threats.auroc, 0.03)
+
+
+@pytest.mark.filterwarnings("ignore:.*to a meta parameter")
+def test_a_guard_is_fitted_on_drawn_threats_with_a_witness(gpu):
+    model, images, labels = digit_model()
+    options = {"evidence": {"occlusion": True}, "eps": 0.2, "progress": False}
+    guard = Guard.fit(moved(model, gpu), images[:200].to(gpu), labels[:200], **options)
+    assert guard.summary.threats.auroc.mean() > 0.85
+    assert device_of(guard.extractor.witness.network).type == gpu.type
+
+
+def test_a_pretrained_witness_and_grad_cam_equal_the_cpus(gpu):
+    images, model = torch.rand(2, 3, 16, 16), cnn((3, 16, 16), 4).eval()
+    witness = Pretrained("test_vit", 32, classifies=False, downloads=False).eval()
+    found = moved(witness, gpu)(images.to(gpu)), grad_cam(moved(model, gpu), images.to(gpu))
+    expected = witness(images), grad_cam(model, images)
+    torch.testing.assert_close([t.cpu() for t in found], list(expected), atol=1e-2, rtol=1e-2)
 
 
 @pytest.mark.parametrize("name", sorted(SMOOTH))

@@ -23,6 +23,7 @@ set-resources:
   extract_graphs: *gpu
   record_reference: *gpu
   compare_views: *gpu
+  draw_inputs: *gpu
   attack_detector: *gpu
   silence_nodes: *gpu
   fit_gpu_detector: *gpu
@@ -33,6 +34,7 @@ set-threads:
   extract_graphs: 4
   record_reference: 4
   compare_views: 4
+  draw_inputs: 4
   attack_detector: 4
   silence_nodes: 4
   fit_gpu_detector: 4

@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 
 from relgraph.attacks.checked import run_attack
+from relgraph.attacks.drawn.changes import draw_changes
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.data.split import Part
 from relgraph.detectors.built_in import DETECTORS, WITHOUT_SURROGATE, EvidenceKind
@@ -17,7 +18,7 @@ from relgraph.detectors.fused.detector import Fused
 from relgraph.detectors.witness.choice import choose_witness
 from relgraph.detectors.witness.networks import Witness
 from relgraph.graphs.settings import GraphSettings
-from relgraph.runtime import device_of
+from relgraph.runtime import device_of, seeded
 from relgraph.storage.tables import MemoryTable
 from relgraph.views.settings import View
 from tests.stages import create_detector, digit_model, input_set
@@ -61,4 +62,9 @@ def fit_of(name):
         Role.ATTACKED, extractor(attacked.images[attacked.success]), known.select(fooled)
     )
     reference = clean.evidence.part(Part.REFERENCE).table
-    return fit_detector(detector_for(name), [clean, copies], reference, 0)
+    sets = [clean, copies]
+    if "drawn" in extractor.needs:
+        with seeded(0):
+            changed = extractor(draw_changes(images[250:700], None))
+        sets.append(input_set(Role.HARMLESS, changed, known.select(slice(250, 700))))
+    return fit_detector(detector_for(name), sets, reference, 0)

@@ -31,7 +31,7 @@ def sets_at(depth):
             Role.ATTACKED: torch.rand(300, 1, 4, 4) ** 3,
         }
     graph, views = GraphSettings(depth=depth, keep=0.01), [View(kind="noise")]
-    extractor, sets = EvidenceExtractor(model, {"graphs", "views"}, graph, views), []
+    extractor, sets = EvidenceExtractor(model, {"graphs", "views", "texture"}, graph, views), []
     parts = np.repeat([Part.FIT, Part.REFERENCE, Part.CALIBRATION], [300, 300, 100])
     for role, evidence in zip(images, map(extractor, images.values()), strict=True):
         known = {

@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import beta
 from sklearn.metrics import roc_auc_score
 
+from relgraph.detectors.built_in import FusedSettings, OnGraphs
 from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.detectors.protocol import fitting_sets
 from relgraph.evaluation.bootstrap import Resampling
@@ -103,12 +104,21 @@ def test_the_overview_ranks_by_evasion_and_its_verdict_says_it_in_words():
 
 
 def test_a_whole_family_is_left_out_of_fitting():
-    fits = fitting_sets({"pgd": "gradient", "cw": "gradient", "patch": "patch"}, True)
+    fits = fitting_sets({"pgd": "gradient", "cw": "gradient", "patch": "patch"}, OnGraphs())
     seen = {use: fit.attacks for fit in fits for use in fit.uses}
     assert seen["other-families", "pgd"] == ["patch"] and seen["others", "pgd"] == ["cw", "patch"]
     assert seen["other-families", "patch"] == ["cw", "pgd"]
-    alone = fitting_sets({"pgd": "gradient", "cw": "gradient"}, True)
+    alone = fitting_sets({"pgd": "gradient", "cw": "gradient"}, OnGraphs())
     assert "other-families" not in [kind for fit in alone for kind, _ in fit.uses]
+
+
+@pytest.mark.parametrize("source", ["both", "drawn", "named"])
+def test_drawn_threats_of_the_tested_family_are_left_out_too(source):
+    fits = fitting_sets({"pgd": "gradient", "patch": "patch"}, FusedSettings(learns_from=source))
+    seen = {use: set(fit.attacks) for fit in fits for use in fit.uses}
+    left_out = {"drawn": {"drawn/gradient"}, "named": {"pgd"}, "both": {"drawn/gradient", "pgd"}}
+    assert seen["all", "pgd"] - seen["other-families", "pgd"] == left_out[source]
+    assert seen.get(("same", "pgd")) == (None if source == "drawn" else {"pgd"})
 
 
 def test_seeds_are_averaged_and_differences_are_paired():

@@ -1,5 +1,6 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,12 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from relgraph import Guard, RelgraphError
 from relgraph.attacks.checked import run_attack
+from relgraph.attacks.corruptions import corrupt
+from relgraph.attacks.drawn.families import FAMILIES
+from relgraph.attacks.harmless import HarmlessChange
 from relgraph.attacks.methods.gradient import Bim
 from relgraph.detectors.statistics.conformal import expected_false_alarms
-from relgraph.guard.fitting import default_attacks
-from relgraph.guard.images import labelled_sample
+from relgraph.guard.sample import Sample
 from tests.stages import QUICK, digit_guard, digit_model, quick_guard
 
 
@@ -42,6 +45,13 @@ def test_it_catches_a_new_attack_and_keeps_its_rate_of_false_alarms(guard, fresh
     assert guard.scan(attacked.images[attacked.success]).flagged.mean() > 0.4
 
 
+@pytest.mark.parametrize("kind", ["noise", "blur", "jpeg", "light"])
+def test_harmless_changes_raise_few_alarms(guard, fresh, kind):
+    amount = HarmlessChange(kind=kind).amount
+    verdicts = guard.scan([corrupt(x, kind, amount, (at,)) for at, x in enumerate(fresh.numpy())])
+    assert verdicts.flagged[verdicts.prediction == digit_model()[2][700:].numpy()].mean() < 0.1
+
+
 def test_the_fast_setting_makes_no_graphs_and_is_saved(fresh, tmp_path, monkeypatch):
     model, images, labels = digit_model()
     fast = Guard.fit(model, images[:700], labels[:700], detector="fused-nograph", **QUICK)
@@ -55,8 +65,10 @@ def test_the_fast_setting_makes_no_graphs_and_is_saved(fresh, tmp_path, monkeypa
 
 def test_the_summary_names_the_threats_and_each_class(guard):
     threats = guard.summary.threats.set_index("attack")
-    assert {"pgd", "cw", "deepfool"} <= set(threats.index)
-    assert threats.eps["pgd"] == 0.15 and threats.auroc["pgd"] > 0.9
+    assert list(threats.index) == list(FAMILIES) and set(threats.method) == {"drawn"}
+    assert threats.eps["gradient"] == 0.15 and threats.auroc.min() > 0.85
+    assert guard.summary.evidence == ["views", "texture", "witness"]
+    assert "a small network trained" in str(guard.summary)
     by_class = guard.summary.false_alarms_by_class
     assert by_class.label.tolist() == list(range(10))
     assert np.average(by_class.false_alarms, weights=by_class.n_clean) == pytest.approx(
@@ -90,7 +102,7 @@ def test_saving_keeps_the_scores_and_a_file_gets_its_tensors_verdict(guard, fres
     pd.testing.assert_frame_equal(loaded.scan(fresh), guard.scan(fresh), check_exact=True)
     assert str(loaded.summary) == str(guard.summary)
     with safe_open(tmp_path / "guard.safetensors", "numpy") as file:
-        assert '"format_version": 2' in file.metadata()["relgraph"]
+        assert '"format_version": 3' in file.metadata()["relgraph"]
     Image.fromarray((fresh[0, 0] * 255).round().byte().numpy()).convert("RGB").save(
         tmp_path / "0.png"
     )
@@ -128,8 +140,11 @@ def test_two_classes():
 
 def test_a_loader_sorted_by_class_is_sampled_evenly():
     loader = DataLoader(TensorDataset(torch.rand(1000, 1, 2, 2), torch.arange(1000) // 250), 50)
-    images, labels, _ = labelled_sample(loader, None, 200, np.random.default_rng(0))
-    assert len(images) == 200 and np.bincount(labels).min() > 35
+    with ExitStack() as stack:
+        sample = Sample(loader, None, 200, 0, stack)
+        positions, labels, _ = map(list, zip(*sample.fingerprint, strict=True))
+        assert torch.equal(sample.as_given(np.arange(200)), loader.dataset.tensors[0][positions])
+    assert len(sample) == 200 and np.bincount(labels).min() > 35
 
 
 def test_calibrating_resets_the_threshold(guard, fresh):
@@ -164,6 +179,16 @@ def test_bad_images_get_an_error_and_no_verdict(guard, fresh, spoil, message):
         ({"attacks": [{"method": "fgsm", "eps": 1e-9, "quantize": False}]}, "no attack fooled"),
         ({"attacks": [{"method": "fgsm", "eps": 1e-3}]}, "allows no change"),
         ({"attacks": ["transfer"]}, "need the pipeline"),
+        ({"evidence": {"textures": True}}, "Did you mean 'texture'"),
+        ({"evidence": {"witness": True}}, "`witness` is None"),
+        ({"evidence": {"grad-cam": True}}, "no heatmap for the evidence `grad-cam`"),
+        ({"evidence": {"graphs": True}, "detector": "stability"}, "`evidence` is for"),
+        ({"witness": "trained", "detector": "fused-nograph"}, "reads no `witness`"),
+        ({"witness": 3}, "a timm name, a module or None"),
+        ({"witness": digit_model()[0]}, "the guarded model itself"),
+        ({"witness": torch.nn.Linear(5, 10)}, "must take the model's inputs"),
+        ({"witness": "resnet_18"}, "Did you mean 'resnet18'"),
+        ({"time_budget": 0}, "time_budget"),
         ({"labels": torch.arange(5)}, "300 images and 5 labels"),
         ({"labels": torch.arange(300) % 11}, "10 outputs"),
         ({"labels": (digit_model()[2][:300] + 1) % 10}, "near chance"),
@@ -182,8 +207,3 @@ def test_a_guard_takes_every_family_and_a_list_of_budgets():
     assert threats.attack.tolist() == ["mimic-0.2", "mimic-80_255", "sparse", "patch"]
     assert threats.family.tolist() == ["sturdy", "sturdy", "sparse", "patch"]
     assert threats.n_adversarial.min() > 10
-
-
-def test_default_attacks_below_one_step_of_the_grid_stay_floats():
-    found = {a.get("name", a["method"]): a["quantize"] for a in default_attacks(2 / 255, 3072, 255)}
-    assert [name for name, on_grid in found.items() if not on_grid] == ["pgd-small"]

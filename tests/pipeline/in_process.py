@@ -11,6 +11,7 @@ _FILES = {
     "models": {"model": "model.safetensors"},
     "references": {"activations": "activations.zip"},
     "witnesses": {"witness": "witness.safetensors"},
+    "studies": {"table": "table.csv", "figure": "figure.pdf"},
     "keys": {"key": "key.safetensors"},
     "detectors": {"detector": "detector.safetensors", "scores": "scores.safetensors"},
     "gpu-detectors": {"detector": "detector.safetensors", "scores": "scores.safetensors"},

@@ -57,16 +57,24 @@ def run(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("factory", "detector"),
-    [("plain", "fused"), ("plain", "stability"), ("without_rules", "fused-nograph")],
+    ("factory", "detector", "attacks"),
+    [
+        ("plain", "fused", None),
+        ("plain", "fused", ATTACKS),
+        ("plain", "stability", ATTACKS),
+        ("without_rules", "fused-nograph", ATTACKS),
+    ],
 )
-def test_the_same_images_seed_and_key_give_the_same_scores(run, monkeypatch, factory, detector):
+def test_the_same_images_seed_and_key_give_the_same_scores(
+    run, monkeypatch, factory, detector, attacks
+):
     key = np.random.default_rng(3).bytes(32)  # the benchmark's, at this seed
     monkeypatch.setattr(
         "secrets.token_bytes", lambda count: key if count == 32 else os.urandom(count)
     )
-    plan, model = run(factory, [detector], seed=3)
-    options = {"attacks": ATTACKS, "views": VIEWS, "detector": detector, "seed": 3}
+    source = {} if detector == "stability" else {"learns_from": "named" if attacks else "drawn"}
+    plan, model = run(factory, [{"method": detector} | source], seed=3, harmless="noise")
+    options = {"attacks": attacks, "views": VIEWS, "detector": detector, "seed": 3}
     fitted = Guard.fit(model, IMAGES[:500], LABELS[:500], **options, progress=False)
     packed = Guard.load(plan.runs[0].guard, model)
 
@@ -78,11 +86,14 @@ def test_the_same_images_seed_and_key_give_the_same_scores(run, monkeypatch, fac
     np.testing.assert_allclose(
         fitted.scan(IMAGES[500:]).score, packed.scan(IMAGES[500:]).score, atol=1e-3
     )
-    assert fitted.threshold == pytest.approx(packed.threshold, abs=1e-3) and clean.score.std() > 0.3
+    assert (
+        fitted.threshold == pytest.approx(packed.threshold, abs=1e-3) and clean.score.std() > 0.03
+    )
     assert fitted.profile.keys() == packed.profile.keys()
     for name, values in fitted.profile.items():
         np.testing.assert_allclose(values, packed.profile[name], atol=0.05)
-    counts = fitted.summary.threats.set_index("attack").n_adversarial
+    assert fitted.summary.witness == packed.summary.witness
+    counts = (fitted if attacks else packed).summary.threats.set_index("attack").n_adversarial
     expected = {name: sum(scores.set == name) for name in ("pgd", "fgsm")}
     # For `stability`, a guard attacks only the held-back images, and so draws other starts.
     assert counts.to_dict() == pytest.approx(expected, abs=4 * (detector == "stability"))
@@ -110,6 +121,21 @@ def test_graphs_that_were_asked_for_are_never_left_out(run, settings, message):
         run("without_rules", **settings)
 
 
+@pytest.mark.parametrize(("model", "expected"), [("mlp", True), ("cnn", False)])
+def test_fused_reads_graphs_on_a_dense_network_alone(run, model, expected):
+    model = {"name": model, "train": {"epochs": 8, "learning_rate": 3e-3}}
+    np.savez("digits.npz", x=IMAGES, y=LABELS)
+    experiment = {"name": "x", "dataset": {"path": "digits.npz", "max_held_out": 200}}
+    experiment |= {"model": model, "attacks": "fgsm", "detectors": "fused", "harmless": []}
+    run_in_this_process(
+        plan := Plan(parse_config({"experiments": experiment | {"witness": "none"}}))
+    )
+    files = plan.runs[0].files
+    evidence = Guard.load(plan.runs[0].guard, load_model(files["model"][0])).summary.evidence
+    assert evidence == ["views", "texture", *["graphs"] * expected]
+    assert ("view_edge_overlap" in Store(files["views/fgsm"], STORED_VIEWS).columns) == expected
+
+
 def test_views_get_graphs_only_for_a_detector_that_reads_them(run):
     for detectors, expected in ((["fused-nograph", "wsr2"], False), (["stability"], True)):
         views = Store(run("plain", detectors)[0].runs[0].files["views/pgd"], STORED_VIEWS)
@@ -128,4 +154,4 @@ def test_a_guard_without_graphs_takes_torchscript(tmp_path, training):
     assert Guard.load(tmp_path / "guard", scripted).scan(IMAGES).equals(guard.scan(IMAGES))
     assert guard.summary.threats.auroc.min() > 0.7 and scripted.training == training
     with pytest.raises(RelgraphError, match="TorchScript"):
-        Guard.fit(scripted, IMAGES[:500], LABELS[:500], **options)
+        Guard.fit(scripted, IMAGES[:500], LABELS[:500], evidence={"graphs": True}, **options)

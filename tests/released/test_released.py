@@ -44,6 +44,7 @@ def test_a_model_an_adversarial_set_and_graphs_mean_the_same(model, copies):
     [
         ("v1", lambda image: ImageOps.fit(image, (8, 8), Image.Resampling.BICUBIC)),
         ("v2", transforms.Compose([transforms.Resize(9), transforms.CenterCrop(8)])),
+        ("v3", transforms.Compose([transforms.Resize(9), transforms.CenterCrop(8)])),
     ],
 )
 def test_a_guard_gives_its_old_verdicts(model, copies, tmp_path, version, resized):

@@ -4,7 +4,11 @@ import torch
 from torch import nn
 
 from relgraph import GraphExtractor
+from relgraph.config import parse_config
 from relgraph.evaluation.ablation import silence
+from relgraph.pipeline.planning.plan import Plan
+from tests.pipeline.in_process import run_in_this_process
+from tests.workflow.project import Project
 
 
 def test_a_silenced_node_no_longer_reaches_the_logits():
@@ -41,3 +45,24 @@ def test_the_studies_vary_one_thing_each(project):
     project.experiment["model"] = {"name": "cnn"}
     assert project.pending("--", "results/studies/activations.csv")["train_model"] == 3
     assert project.pending("--", "results/studies/rules.csv")["publish_study"] == 1
+
+
+def test_the_study_of_evidence_takes_each_kind_away_or_adds_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).folder)
+    experiment = {"name": "x", "dataset": {"path": "digits.npz", "max_held_out": 200}}
+    experiment |= {"model": {"name": "cnn", "train": {"epochs": 2}}, "harmless": "noise"}
+    experiment |= {"attacks": {"method": "fgsm", "eps": 0.2}, "detectors": "fused"}
+    plan = Plan(parse_config({"experiments": experiment}))
+    files = plan.study_files({"study": "evidence"})
+    plan.jobs.artifacts = {
+        key: artifact
+        for key, artifact in plan.jobs.artifacts.items()
+        if key in plan.study_uses({"study": "evidence"})
+    }
+    run_in_this_process(plan)
+    table = pd.read_csv(files["table"]).set_index("variant")
+    assert table.evidence["default"] == "views texture witness"
+    assert table.evidence["without views"] == "texture witness"
+    assert table.evidence["with grad-cam"] == "views texture witness grad-cam"
+    assert table.evidence["with occlusion"] == "views texture witness occlusion"
+    assert len(table) == 8 and table.missed_fit.nunique() > 4 and table.evasion.notna().all()

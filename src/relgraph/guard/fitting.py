@@ -120,7 +120,8 @@ class Fitting:
 
     def _drawing(self, part: Part, counts: tuple[int, int]) -> Iterator[Step]:
         def work(batch: Table, index: int) -> Arrays:
-            seed = batch_seed(self.seed, index, part != Part.FIT)
+            # The pipeline's first batch is an empty one.
+            seed = batch_seed(self.seed, index + 1, int(part != Part.FIT))
             model = self.extractor.model
             return self._measure(draw_inputs(model, batch, counts, self.eps, self.levels, seed))
 

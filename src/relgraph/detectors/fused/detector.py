@@ -57,7 +57,7 @@ class Fused(FusedSettings, Detector):
         levels = _levels(examples.features, verdicts)
         fitted, scores = fit_stack(*levels, adversarial, weights, folds, seed)
         doubts = _doubts(examples.features, verdicts)
-        fitted |= fit_floor(doubts[is_clean])
+        fitted |= fit_floor(doubts[is_clean], scores[~adversarial & ~is_mistake])
         scores = with_floor(scores, doubts, fitted)
         threshold = np.quantile(scores.numpy()[is_clean], 1 - _RATE)
         fitted["missed"] = (scores[adversarial] <= float(threshold)).float().mean()
