@@ -1,6 +1,7 @@
 """A fit's estimate, its time budget, resuming it, and its memory."""
 
 import itertools
+import os
 import re
 import stat
 from contextlib import ExitStack
@@ -70,8 +71,11 @@ def test_a_damaged_checkpoint_is_passed_over(measured, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(measured, stop=9, resume=tmp_path / "mine")
     (left,) = (tmp_path / "mine").iterdir()
+    (own := left.with_name("unfinished-model.safetensors")).touch()
+    os.utime(own, (0, 0))
     left.write_bytes(left.read_bytes()[:-9])
     assert fit(measured, resume=tmp_path / "mine").summary.false_alarms < 0.2 and not left.exists()
+    assert own.exists()
 
 
 def test_a_time_budget_takes_fewer_images_and_still_calibrates(measured, monkeypatch, capsys):

@@ -33,6 +33,7 @@ def hub(monkeypatch):
             "num_heads": 1,
             "pretrained_cfg_overlay": {"input_size": (3, 32, 32)},
         }
+        small["num_classes"] = 0 if "dinov2" in name else 1000
         return create("test_vit", **small | {"img_size": 32} | arguments)
 
     monkeypatch.setattr(timm, "create_model", create_model)
@@ -51,7 +52,7 @@ def linear(n_classes, shape=(3, 32, 32)):
 
 
 def test_imagenets_classes_get_a_published_classifier_that_is_not_the_model(hub):
-    hub.update([*choice.PUBLISHED, choice.BACKBONE])
+    hub.update([*choice.PUBLISHED, *choice.BACKBONES])
     first, second = (Pretrained(name, None, True, True).eval() for name in choice.PUBLISHED[:2])
     assert str(chosen(linear(1000), first)) == f"the published classifier {choice.PUBLISHED[0]}"
     assert chosen(first, second).name == choice.PUBLISHED[1]
@@ -61,13 +62,22 @@ def test_imagenets_classes_get_a_published_classifier_that_is_not_the_model(hub)
 
 @pytest.mark.parametrize("n_classes", [5, 1000])
 def test_other_photos_get_a_backbone(hub, n_classes):
-    hub.update([*choice.PUBLISHED, choice.BACKBONE])
-    assert chosen(model := linear(n_classes), model).name == choice.BACKBONE
+    hub.update([*choice.PUBLISHED, *choice.BACKBONES])
+    assert chosen(model := linear(n_classes), model).name == choice.BACKBONES[0]
+
+
+def test_a_model_that_was_tuned_from_the_backbone_gets_another(hub):
+    hub.update(choice.BACKBONES)
+    tuned = Pretrained(choice.BACKBONES[0], 112, True, True).eval().requires_grad_(False)
+    for parameter in tuned.parameters():
+        parameter += 0.2 * parameter.std() * torch.randn_like(parameter)
+    tuned.network.reset_classifier(4)
+    assert chosen(tuned, tuned).name == choice.BACKBONES[1]
 
 
 def test_digits_and_a_machine_without_the_hub_get_a_trained_one(hub):
     assert "could be downloaded" in str(chosen(model := linear(5), model))
-    hub.add(choice.BACKBONE)
+    hub.add(choice.BACKBONES[0])
     witness = chosen(model := linear(5, (1, 28, 28)), model, (1, 28, 28))
     assert (witness.kind, witness.reason) == ("trained", "")
 

@@ -24,10 +24,11 @@ class Checkpoint:
 
     def __init__(self, identity: object, folder: Path | bool) -> None:
         """`identity` is all that decides the steps' results. True stands for the user's cache."""
+        self._owns_folder = folder is True
         if folder is True:
             folder = platformdirs.user_cache_path("relgraph") / "unfinished-fits"
         name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-        self._path = folder / f"unfinished-{name}.safetensors" if folder else None
+        self._path = folder.expanduser() / f"unfinished-{name}.safetensors" if folder else None
         self._saved_at = time.monotonic()
         self.steps: dict[str, Arrays] = {}
 
@@ -35,7 +36,7 @@ class Checkpoint:
         if self._path is not None:
             with suppress(OSError):
                 for path in self._path.parent.glob("unfinished-*.safetensors"):
-                    if time.time() - path.stat().st_mtime > _SECONDS_TO_KEEP:
+                    if self._owns_folder and time.time() - path.stat().st_mtime > _SECONDS_TO_KEEP:
                         path.unlink()
             with suppress(StoreError):  # there is none, or a damaged one
                 steps = defaultdict[str, Arrays](dict)

@@ -94,10 +94,8 @@ class Guard(GuardState):
             raise InputError("give either a `transform` or `crop`")
         if any(e.path or e.is_adaptive or e.is_transfer for e in options.attacks or ()):
             raise InputError("`adaptive`, `transfer` and sets made elsewhere need the pipeline")
-        end, served = (
-            time.monotonic() + (options.time_budget or math.inf),
-            ServingTransform(transform, images),
-        )
+        end = time.monotonic() + (options.time_budget or math.inf)
+        served = ServingTransform(transform, images)
         with ExitStack() as stack:
             drawn = Sample(images, labels, options.max_images, options.seed, stack)
             form = served.tensor_form(extremes := drawn.extremes(), options, options.crop)
@@ -107,8 +105,7 @@ class Guard(GuardState):
             classifier = wrap(model, **preprocessing_of(model, options, served))
             fitting = set_up(classifier, sample, options, witness, check_accuracy)
             identity = drawn.fingerprint, repr(form), identity_of(fitting, options)
-            folder = resume if isinstance(resume, bool) else Path(resume)
-            checkpoint = stack.enter_context(Checkpoint(identity, folder))
+            checkpoint = stack.enter_context(Checkpoint(identity, options.resume))
             key = np.frombuffer(secrets.token_bytes(KEY_BYTES), np.uint8)
             key = checkpoint.steps.setdefault("/views", {"key": key})["key"]
             extractor = replace(fitting.extractor, key=key.tobytes())
@@ -119,11 +116,10 @@ class Guard(GuardState):
             fitted, normal = replace(fitted, fpr=options.fpr), fitting.normal_graphs(outputs)
             own = witness if isinstance(witness, nn.Module) and extractor.witness else None
             guard = cls.assemble(fitted, extractor, form, held_back, normal, model, own)
+        if progress and share < 1:
+            print(f"There was time for {share:.0%} of the images.")
         if progress:
-            print(
-                f"There was time for {share:.0%} of the images.\n" * (share < 1)
-                + str(guard.summary)
-            )
+            print(guard.summary)
         return guard
 
     def scan(self, images: object) -> pd.DataFrame:

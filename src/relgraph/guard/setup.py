@@ -1,9 +1,10 @@
 """From the arguments of `Guard.fit` to what the fit will do."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 from torch import nn
 
 from relgraph import plugins
@@ -47,6 +48,7 @@ class Options(Preprocessing, FileSettings):
     evidence: Choices | None = None
     max_images: Count
     time_budget: Positive | None = None
+    resume: StrictBool | Path = False
     crop: bool | None = None
     seed: Index
 
@@ -101,7 +103,7 @@ def identity_of(fitting: Fitting, options: Options) -> list[object]:
     extractor, shape = fitting.extractor, image_shape(fitting.sample)
     networks = [extractor.model, *([extractor.witness.network] if extractor.witness else [])]
     outputs = [make_probes(network, shape)["logits"].tobytes() for network in networks]
-    settings = options.model_dump(exclude={"time_budget"})
+    settings = options.model_dump(exclude={"time_budget", "resume"})
     return [outputs, settings, sorted(extractor.needs), extractor.heatmap_depth, fitting.eps]
 
 

@@ -13,6 +13,7 @@ from relgraph.attacks.engine.transformations import RandomChanges
 from relgraph.detectors.statistics.ranking import classifies
 from relgraph.detectors.witness.networks import SMALL_PHOTO, Pretrained, Witness, small_backbone
 from relgraph.errors import InputError
+from relgraph.models.checks import TOLERANCE
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
 from relgraph.runtime import device_of, predict_logits, seeded, undisturbed
@@ -24,10 +25,10 @@ PUBLISHED = (
     "convnext_tiny.fb_in22k_ft_in1k",
     "resnet50.a1_in1k",
 )
-BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+BACKBONES = "vit_small_patch14_dinov2.lvd142m", *PUBLISHED[:2]
 _IMAGENET_CLASSES = 1000
 _SMALLEST_PHOTO = {3: 24, 1: 64}  # by the number of channels
-_IMAGES_TO_COMPARE, _SAME_MODEL = 32, 0.98
+_IMAGES_TO_COMPARE, _RELATED = 32, 0.8
 _EPOCHS, _MOST_SEEN, _MOST_IMAGES = 60, 30_000, 10_000
 _STRENGTHS = {"warp": 1.0, "flip": 0.0, "blur": 0.5, "noise": 4.0}
 
@@ -67,21 +68,21 @@ class _Trial:
     def __init__(self, model: nn.Module, reference: Table) -> None:
         rows = reference.select(slice(_IMAGES_TO_COMPARE))
         self.images, self.labels = rows.read("image"), rows.read("label")
-        self.logits = self.outputs_of(model)
+        self._model, self.logits = model, self.outputs_of(model)
 
     def outputs_of(self, network: nn.Module) -> np.ndarray:
         return predict_logits(network, self.images, 4).numpy()
 
-    def is_the_model(self, outputs: np.ndarray) -> bool:
-        """Other weights give logits that differ, but those of few classes can look much alike."""
-        if outputs.shape != self.logits.shape:
-            return False
-        if outputs.shape[1] < _IMAGENET_CLASSES:
-            return np.allclose(outputs, self.logits, atol=1e-3 * np.ptp(self.logits))
-        return bool(np.corrcoef(outputs.ravel(), self.logits.ravel())[0, 1] > _SAME_MODEL)
+    def shares_weights(self, network: nn.Module) -> bool:
+        """Also where the model was tuned from it, or puts another head on it."""
+        layers = [p for p in network.parameters() if p.ndim in (2, 4)]
+        largest = max(layers[1:-1], key=Tensor.numel)  # the first and last are often replaced
+        alike = (p.cpu().flatten() for p in self._model.parameters() if p.shape == largest.shape)
+        return any(torch.cosine_similarity(p, largest.flatten(), 0) > _RELATED for p in alike)
 
     def refuse_the_model(self, outputs: np.ndarray) -> None:
-        if self.is_the_model(outputs):
+        rounding = TOLERANCE * np.ptp(self.logits)
+        if outputs.shape == self.logits.shape and np.allclose(outputs, self.logits, atol=rounding):
             raise InputError("the witness is the guarded model itself: it needs other weights")
 
 
@@ -89,12 +90,14 @@ def _for_photos(trial: _Trial) -> Witness | None:
     for name in PUBLISHED if trial.logits.shape[1] == _IMAGENET_CLASSES else ():
         with contextlib.suppress(InputError):  # it cannot be downloaded
             network = _download(name, trial)
-            if not trial.is_the_model(outputs := trial.outputs_of(network)):
-                if classifies(outputs, trial.labels, _IMAGENET_CLASSES):
+            if not trial.shares_weights(network):
+                if classifies(trial.outputs_of(network), trial.labels, _IMAGENET_CLASSES):
                     return Witness(network, "published", name)
                 break
-    with contextlib.suppress(InputError):
-        return _named(BACKBONE, trial)
+    for name in BACKBONES:
+        with contextlib.suppress(InputError):
+            if not trial.shares_weights((witness := _named(name, trial)).network):
+                return witness
     return None
 
 
