@@ -95,6 +95,13 @@ def test_the_file_holds_a_named_witness_and_loading_downloads_nothing(hub, tmp_p
         Guard.load(tmp_path / "guard", MODEL, nn.Flatten())
 
 
+def test_a_pretrained_witness_gives_timms_own_logits():
+    witness, images = Pretrained("test_vit", 96, True, False).eval(), torch.rand(3, 3, 96, 96)
+    peer = timm.create_model("test_vit", img_size=96).eval()
+    peer.load_state_dict(witness.network.state_dict())
+    torch.testing.assert_close(witness(images), peer((images - witness.mean) / witness.std))
+
+
 def test_a_file_cannot_name_a_witness_to_fetch():
     fields = {"kind": "backbone", "name": "hf-hub:some/one", "side": None}
     with pytest.raises(RelgraphError, match="not one of timm's own"):

@@ -35,7 +35,7 @@ from relgraph.views.settings import OF_ACTIVATIONS, STATISTICS, View
 if TYPE_CHECKING:
     from relgraph.detectors.fitted import FittedDetector
 
-_FEWEST_FOR_WITNESS = 8
+_FEWEST_FOR_WITNESS, _FEWEST_TO_SHARE_COSTS = 8, 4
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,11 @@ class EvidenceExtractor:
         return np.concatenate(predictions), np.concatenate(scores)
 
     def batch_size(self, shape: Sequence[int]) -> int:
-        return (self.graphs if "graphs" in self.needs else self.activations).batch_size(shape)
+        if "graphs" in self.needs:
+            return self.graphs.batch_size(shape)
+        # The recorder splits a batch by itself, and the rest is slow on very few images.
+        size = self.activations.batch_size(shape)
+        return 2 * size if size < _FEWEST_TO_SHARE_COSTS else size
 
     @cached_property
     def graphs(self) -> GraphExtractor:

@@ -21,6 +21,17 @@ SMALL_PHOTO = 64
 _LARGEST_SMALL_SIDE = 32
 
 
+class _ByConvolution(nn.Linear):
+    """On AMD's processors, oneDNN's 1×1 convolution is quicker than MKL's matrix product."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.is_cpu:
+            return super().forward(inputs)
+        column = inputs.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        outputs = functional.conv2d(column, self.weight[:, :, None, None], self.bias)
+        return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
+
+
 class Pretrained(nn.Module):
     """A timm model that takes images in [0, 1] of any size, and gives its logits or features."""
 
@@ -33,6 +44,8 @@ class Pretrained(nn.Module):
         with seeded(0):  # which only spares the caller's random state
             self.network = create_timm_model(name, pretrained=downloads, **arguments)
         self.network.to(memory_format=torch.channels_last)
+        for layer in (each for each in self.network.modules() if type(each) is nn.Linear):
+            layer.__class__ = _ByConvolution
         usual = self.network.pretrained_cfg
         self.sides, self.classifies = (side, side) if side else usual["input_size"][1:], classifies
         for statistic in ("mean", "std"):
