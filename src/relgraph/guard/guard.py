@@ -58,7 +58,7 @@ class Guard(GuardState):
         mean: Sequence[float] | float | None = None,
         std: Sequence[float] | float | None = None,
         resize: Sequence[int] | int | None = None,
-        views: Sequence[str | Json] = DEFAULT_VIEWS,
+        views: Sequence[str | Json] | None = None,
         graph: Json | None = None,
         detector: str = "fused",
         max_images: int = 4000,
@@ -89,6 +89,8 @@ class Guard(GuardState):
         given = {name: value for name, value in locals().items() if name in Options.model_fields}
         # A `white` of 1 is that of floats, which go by their own depth.
         given |= {"graph": graph or {}, "transform": None, "white": None if white == 1 else white}
+        if views is None:
+            given["views"] = [*DEFAULT_VIEWS, *["rotate", "blur"] * (detector == "stability")]
         options = parse_settings(Options, {k: v for k, v in given.items() if v is not None})
         if transform is not None and crop is not None:
             raise InputError("give either a `transform` or `crop`")
