@@ -19,7 +19,7 @@ COMPARED_TABLES = [name for name in TABLES if name != "cost"]
 
 TAGGED = [
     *("train_model", "attack_images", "extract_graphs", "record_reference", "compare_views"),
-    *("attack_detector", "fit_gpu_detector"),
+    *("attack_detector", "fit_gpu_detector", "draw_inputs"),
 ]
 
 NETS = """
@@ -51,6 +51,7 @@ CONFIG = {
             "dataset": {"path": "digits.npz"},
             "model": {"factory": "nets.py:build", "train": {"epochs": 6, "learning_rate": 0.01}},
             "views": ["shift", "noise"],
+            "witness": "none",  # whose jobs the wheel's test runs
             "harmless": ["noise", "jpeg"],
             "attacks": [
                 {"method": "pgd", "eps": "30/255"},
@@ -62,7 +63,11 @@ CONFIG = {
                     "max_images": 40,
                 },
             ],
-            "detectors": ["wsr2", "fused", {"method": "plugin:Roughness", "power": 2}],
+            "detectors": [
+                "wsr2",
+                {"method": "fused", "evidence": {"distances": True}},
+                {"method": "plugin:Roughness", "power": 2},
+            ],
         }
     ],
 }

@@ -3,8 +3,9 @@
 from tests.workflow.project import Project
 
 DETECTORS_ON = {"fit_detector": 2, "fit_gpu_detector": 1, "attack_detector": 1, "make_tables": 1}
-# Two shards each of clean and attacked images, and one of each harmless change.
-GRAPHS_ON = {"extract_graphs": 6, "compare_views": 6, **DETECTORS_ON}
+# Two shards each of clean and attacked images, and one of each harmless change. Drawn inputs
+# have views, and no graphs.
+GRAPHS_ON = {"extract_graphs": 6, "compare_views": 7, **DETECTORS_ON}
 
 
 def test_nothing_a_comment_threads_memory_and_timestamps_rerun_nothing(project):
@@ -49,6 +50,7 @@ def test_an_edit_to_what_the_model_file_imports_retrains(project):
         "train_model": 1,
         "attack_images": 2,
         "record_reference": 1,
+        "draw_inputs": 1,
         **GRAPHS_ON,
     }
 

@@ -29,3 +29,4 @@ use rule attack_images as draw_inputs with:
         images="results/store/drawn/{digest}/{shard}.zip",
     log:
         "results/logs/drawn/{digest}-{shard}.log",
+    cache: True
