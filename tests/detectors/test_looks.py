@@ -15,6 +15,7 @@ from torchvision.models import resnet18
 
 from relgraph import GraphExtractor
 from relgraph.detectors.evidence import heatmaps
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.occlusion import hottest_window, look_again
 from relgraph.detectors.evidence.texture import texture
 from relgraph.detectors.evidence.worthwhile import worthwhile
@@ -22,7 +23,8 @@ from relgraph.detectors.fused.floor import fit_floor, with_floor
 from relgraph.detectors.fused.opinion import disagreement
 from relgraph.detectors.fused.ridge import fit_ridge
 from relgraph.detectors.witness.denoising import denoised
-from relgraph.models.networks import cnn, mlp
+from relgraph.graphs.settings import GraphSettings
+from relgraph.models.networks import Classifier, cnn, mlp
 
 
 def test_texture_is_its_formula():
@@ -87,6 +89,18 @@ def test_relevance_goes_no_deeper_than_a_fine_enough_map():
     # The last stage's five convolutions lead back to the maps of 14×14.
     assert heatmaps.relevance_depth(resnet18().eval(), (3, 224, 224)) == 6
     assert heatmaps.relevance_depth(mlp((1, 8, 8), 3), (1, 8, 8)) == 6
+
+
+def test_sharing_the_forward_pass_with_the_heatmap_changes_no_evidence():
+    model, images = Classifier(resnet18(num_classes=3)).eval(), torch.rand(3, 3, 64, 64)
+    extractor = EvidenceExtractor(model, {"occlusion"}, GraphSettings()).for_images_of((3, 64, 64))
+    found = extractor(images).statistics()
+    expected = extractor.activations(images) | {
+        "occlusion": extractor.look("occlusion", images).detach()
+    }
+    assert found.keys() == expected.keys()
+    for name, column in expected.items():
+        np.testing.assert_allclose(found[name], column, atol=1e-5)
 
 
 def test_what_is_worthwhile_depends_on_the_model():

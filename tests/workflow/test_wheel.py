@@ -36,9 +36,10 @@ def test_the_wheel_runs_and_scans_outside_the_checkout(tmp_path):
     assert str(packages) in run(programs / "python", "-c", "import relgraph; print(relgraph)")
 
     project.config["shard_size"] = 2000
-    project.experiment |= {"attacks": ["deepfool"], "detectors": ["margin"]}
+    project.experiment |= {"attacks": ["deepfool"], "detectors": "fused", "witness": "auto"}
+    project.experiment["harmless"] = []
     project.command()  # writes config.yaml
-    assert "| margin" in run(programs / "relgraph", "run")
+    assert "| fused" in run(programs / "relgraph", "run")
     assert (project.folder / "results/report.html").exists()
     images = np.load(project.folder / "digits.npz")["x"]
     np.save(project.folder / "zero.npy", images[0])

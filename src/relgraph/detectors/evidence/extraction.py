@@ -17,11 +17,11 @@ from relgraph.detectors.settings import LOOKS
 from relgraph.detectors.witness.networks import Witness
 from relgraph.errors import UnsupportedModelError
 from relgraph.graphs.collection import Graphs, layer_activations
-from relgraph.graphs.extractor import GraphExtractor
+from relgraph.graphs.extractor import GraphExtractor, Trace
 from relgraph.graphs.layout import Layout
 from relgraph.graphs.overlap import edge_overlap
 from relgraph.graphs.settings import GraphSettings
-from relgraph.graphs.tracing.activations import ActivationRecorder
+from relgraph.graphs.tracing.activations import ActivationRecorder, pool
 from relgraph.models.networks import Classifier
 from relgraph.runtime import batch_size, device_of, undisturbed
 from relgraph.runtime.borrowing import for_evaluation
@@ -56,14 +56,20 @@ class EvidenceExtractor:
         depth = relevance_depth(self.model, shape) if "occlusion" in self.needs else None
         return replace(self, heatmap_depth=depth)
 
+    @undisturbed()
     def __call__(self, images: Tensor) -> Evidence:
-        evidence = self.without_views(images)
-        if not (columns := self.further(images, evidence.table, Stopwatch())):
+        # One forward pass serves both the heatmap and the activations.
+        shares = self.heatmap_depth and "graphs" not in self.needs and len(images)
+        trace = self._relevance.trace(images, pool) if shares else None
+        evidence = self.without_views(images, trace)
+        if not (columns := self.further(images, evidence.table, Stopwatch(), trace)):
             return evidence
         return replace(evidence, table=SideBySide(evidence.table, MemoryTable(columns)))
 
     @undisturbed()
-    def further(self, images: Tensor, originals: Table, timed: Stopwatch) -> dict[str, np.ndarray]:
+    def further(
+        self, images: Tensor, originals: Table, timed: Stopwatch, trace: Trace | None = None
+    ) -> dict[str, np.ndarray]:
         """The columns beyond the images' own graphs and activations, which `originals` has."""
         columns: dict[str, np.ndarray] = {}
         if "views" in self.needs:
@@ -73,11 +79,11 @@ class EvidenceExtractor:
         given = images if len(images) else images.new_zeros(1, *images.shape[1:])
         for name in (name for name in LOOKS if name in self.needs):
             with timed(name, len(images)):
-                found = self.look(name, given.to(device_of(self.model)))
+                found = self.look(name, given.to(device_of(self.model)), trace)
                 columns[name] = found.cpu().numpy()[: len(images)]
         return columns
 
-    def look(self, name: str, images: Tensor) -> Tensor:
+    def look(self, name: str, images: Tensor, trace: Trace | None = None) -> Tensor:
         """One of `LOOKS`. Gradients pass, as if the hidden window stood still."""
         if name == "texture":
             return texture(images)
@@ -91,21 +97,23 @@ class EvidenceExtractor:
         if name == "grad-cam":
             heatmaps = grad_cam(model, images)
         else:
-            heatmaps = relevance_map(self._relevance, images) if self.heatmap_depth else None
+            heatmaps = relevance_map(self._relevance, images, trace) if self.heatmap_depth else None
         if heatmaps is None:
             raise UnsupportedModelError(f"this model has no heatmap for the evidence `{name}`")
         return look_again(model, images, heatmaps)
 
-    def without_views(self, images: Tensor) -> Evidence:
+    def without_views(self, images: Tensor, trace: Trace | None = None) -> Evidence:
         @undisturbed()
         def node_activations() -> np.ndarray:
             return self.graphs.trace(images).network.node_activations().cpu().numpy()
 
         later = {"node_activations": node_activations, "image": lambda: images.cpu().numpy()}
         if "graphs" not in self.needs:
-            return Evidence(
-                OnDemand(MemoryTable(self.activations(images)), later), None, self.model
+            recorder = self.activations
+            columns = (
+                recorder.columns([trace.tape], images.shape[1:]) if trace else recorder(images)
             )
+            return Evidence(OnDemand(MemoryTable(columns), later), None, self.model)
         graphs = self.graphs.extract(images, self.activations)
         return Evidence(OnDemand(graphs.table, later), graphs.layout, self.model)
 

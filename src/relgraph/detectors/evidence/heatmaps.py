@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from relgraph.errors import UnsupportedModelError
-from relgraph.graphs.extractor import GraphExtractor
+from relgraph.graphs.extractor import GraphExtractor, Trace
 from relgraph.graphs.relevance.network import Network
 from relgraph.graphs.tracing.tape import Value
 from relgraph.runtime import device_of, undisturbed
@@ -44,8 +44,8 @@ def _is_a_fine_map(value: Value, shape: Sequence[int]) -> bool:
 
 
 @undisturbed()
-def relevance_map(extractor: GraphExtractor, images: Tensor) -> Tensor:
-    trace = extractor.trace(images.detach())
+def relevance_map(extractor: GraphExtractor, images: Tensor, trace: Trace | None = None) -> Tensor:
+    trace = trace or extractor.trace(images.detach())
     propagation, maps = extractor.propagate(trace, to_ends=True), []
     propagation.finish()
     for end in trace.network.ends:

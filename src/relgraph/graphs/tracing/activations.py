@@ -1,6 +1,6 @@
 """The activations of a model's layers, which most detectors read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -52,11 +52,13 @@ class ActivationRecorder:
         if not len(images):
             blank = self(torch.zeros(1, *images.shape[1:]))
             return {name: column[:0] for name, column in blank.items()}
-        size, parts = self.batch_size(images.shape[1:]), []
-        with undisturbed():
-            for start in range(0, len(images), size):
-                tape = self.trace(images[start : start + size])
-                parts.append([layer.cpu().numpy() for layer in self.layers(tape, images.shape[1:])])
+        size = self.batch_size(images.shape[1:])
+        tapes = (self.trace(images[start : start + size]) for start in range(0, len(images), size))
+        return self.columns(tapes, images.shape[1:])
+
+    @undisturbed()
+    def columns(self, tapes: Iterable[Tape], shape: Sequence[int]) -> dict[str, np.ndarray]:
+        parts = [[layer.cpu().numpy() for layer in self.layers(tape, shape)] for tape in tapes]
         layers = [np.concatenate(layer) for layer in zip(*parts, strict=True)]
         return as_columns(layers) | {"logits": layers[-1], "prediction": layers[-1].argmax(1)}
 
