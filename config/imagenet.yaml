@@ -21,8 +21,6 @@ experiments:
         model: {timm: mobilenetv2_100.ra_in1k}
     detectors:
       - fused
-      - {name: fused-drawn, method: fused, learns_from: drawn}  # as Guard.fit makes it
-      - fused-nograph
       - lr-degree
       - wsr2
       - multilid
