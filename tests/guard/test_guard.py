@@ -66,7 +66,8 @@ def test_the_fast_setting_makes_no_graphs_and_is_saved(fresh, tmp_path, monkeypa
 def test_the_summary_names_the_threats_and_each_class(guard):
     threats = guard.summary.threats.set_index("attack")
     assert list(threats.index) == list(FAMILIES) and set(threats.method) == {"drawn"}
-    assert threats.eps["gradient"] == 0.15 and threats.auroc.min() > 0.85
+    assert threats.eps["gradient"] == 0.15 and threats.n_adversarial.min() > 0
+    assert np.average(threats.auroc, weights=threats.n_adversarial) > 0.9
     assert guard.summary.evidence == ["views", "texture", "witness"]
     assert "a small network trained" in str(guard.summary)
     by_class = guard.summary.false_alarms_by_class
