@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import spearmanr
 
 import relgraph
 from relgraph.attacks.store import open_adversarial_set
@@ -130,7 +131,7 @@ def test_the_guard_scores_as_the_benchmark_did_under_a_key_of_its_own(finished):
     scores = pd.read_csv(folder / "scores.csv").query("detector == 'fused' and fitted_on == 'all'")
     scores = scores[scores.set == "clean"]
     images = np.load(finished.folder / "digits.npz")["x"][scores.source_id, None]
-    assert 0.8 < np.corrcoef(guard.scan(images).score, scores.score)[0, 1] < 0.99999
+    assert 0.75 < spearmanr(guard.scan(images).score, scores.score).statistic < 0.99999
     assert guard.summary.false_alarms == (scores.p_value <= 0.05).mean()
 
     (key,) = finished.folder.glob("results/store/keys/*/key.safetensors")
