@@ -23,7 +23,7 @@ class FittedDetector:
     """From the fit part."""
     calibration: np.ndarray
     """The scores of clean images that it has not learnt from."""
-    fpr: float = 0.05
+    fpr: float = conformal.RATE
 
     def score(self, evidence: Evidence) -> np.ndarray:
         return score_with_each([self], evidence)[0]

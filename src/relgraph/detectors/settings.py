@@ -1,6 +1,6 @@
 """What is known of a detector without running it."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import ClassVar, Self
 
 from relgraph.settings import Settings
@@ -22,6 +22,11 @@ class DetectorSettings(Settings):
     """What it uses beyond logits and activations: "graphs", "views", "reference" and so on."""
     learns_from_attacks: ClassVar[bool] = True
     """Set it to False for a detector that is fitted once, on clean images."""
+
+    @property
+    def kinds(self) -> Sequence[str]:
+        """The kinds of evidence that it reads, as a user knows them."""
+        return sorted(self.needs)
 
     @property
     def wishes(self) -> Set[str]:

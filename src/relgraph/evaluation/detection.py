@@ -8,7 +8,7 @@ import pandas as pd
 
 from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.detectors.protocol import FittedOn
-from relgraph.detectors.statistics.conformal import images_needed, p_values
+from relgraph.detectors.statistics.conformal import RATE, images_needed, p_values
 from relgraph.detectors.statistics.ranking import auroc
 from relgraph.detectors.store import CALIBRATION
 from relgraph.evaluation.bootstrap import N_RESAMPLES, Resampling, interval, jeffreys_draws
@@ -16,7 +16,6 @@ from relgraph.evaluation.runs import WORST_CASE, Case, Run
 from relgraph.settings import Json
 
 KEYS = ["experiment", "detector", "fitted_on", "attack"]
-RATE = 0.05
 _UNDEFINED = np.full(N_RESAMPLES, np.nan)
 _ESTIMATES = ["auroc", "evasion"]
 _RATES = ["auroc_all", "tpr_at_1", "tpr_at_5", "fpr_at_5", "tpr_at_5_correct"]

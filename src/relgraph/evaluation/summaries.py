@@ -9,9 +9,9 @@ from relgraph.attacks.store import ADAPTIVE_SET
 from relgraph.attacks.threat import Norm
 from relgraph.data.store import file_names
 from relgraph.detectors.evidence.sets import CLEAN
-from relgraph.detectors.statistics.conformal import expected_false_alarms, p_values
+from relgraph.detectors.statistics.conformal import RATE, expected_false_alarms, p_values
 from relgraph.detectors.store import CALIBRATION
-from relgraph.evaluation.detection import RATE, flagged_share
+from relgraph.evaluation.detection import flagged_share
 from relgraph.evaluation.runs import Run
 from relgraph.settings import Json
 from relgraph.storage.reader import Store

@@ -36,6 +36,7 @@ from relgraph.entries import AttackEntry
 from relgraph.errors import InputError, UndefinedDetectorError
 from relgraph.graphs.extractor import why_no_graphs
 from relgraph.graphs.layout import Layout
+from relgraph.graphs.store import degree_columns
 from relgraph.guard.state import IMAGES_FOR_PROFILE
 from relgraph.guard.steps import Step, steps_over
 from relgraph.guard.summary import HeldBack
@@ -120,8 +121,7 @@ class Fitting:
 
     def _drawing(self, part: Part, counts: tuple[int, int]) -> Iterator[Step]:
         def work(batch: Table, index: int) -> Arrays:
-            # The pipeline's first batch is an empty one.
-            seed = batch_seed(self.seed, index + 1, int(part != Part.FIT))
+            seed = batch_seed(self.seed, index, int(part != Part.FIT))
             model = self.extractor.model
             return self._measure(draw_inputs(model, batch, counts, self.eps, self.levels, seed))
 
@@ -166,7 +166,7 @@ class Fitting:
             evidence = self.extractor(torch.from_numpy(batch.read("image")))
             parts.append(replace(evidence, table=SideBySide(evidence.table, batch)).statistics())
         # Activations take most of the memory, and are seldom read.
-        are_read = {"activations", "distances"} & set(getattr(self.detector, "kinds", ()))
+        are_read = {"activations", "distances"} & set(self.detector.kinds)
         names = [name for name in parts[0] if are_read or not name.startswith(_OF_ACTIVATIONS)]
         return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
@@ -175,8 +175,7 @@ class Fitting:
         return {name: table.read(name) for name in table.columns}
 
     def _degrees(self, batch: Table, index: int) -> Arrays:
-        graphs = self.extractor.graphs(batch.read("image"))
-        return {"degree": np.array(graphs.degree), "prediction": graphs.prediction}
+        return cast(Arrays, degree_columns(self.extractor.graphs(batch.read("image"))))
 
     def _part(self, *parts: Part) -> Table:
         return self.sample.where("part", *parts)

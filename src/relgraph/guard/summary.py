@@ -60,7 +60,7 @@ class Summary:
             float(clean.mean()),
             by_class.rename_axis("label").reset_index(),
             float(flagged(held_back.changed).mean()),
-            list(getattr(detector.detector, "kinds", sorted(detector.detector.needs))),
+            list(detector.detector.kinds),
             str(witness) if witness else None,
         )
 

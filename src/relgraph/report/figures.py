@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from relgraph.detectors.evidence.sets import CLEAN
-from relgraph.detectors.statistics.conformal import threshold
+from relgraph.detectors.statistics.conformal import RATE, threshold
 from relgraph.detectors.store import CALIBRATION
-from relgraph.evaluation.detection import RATE
 from relgraph.evaluation.runs import WORST_CASE, Run
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.layout import Layout

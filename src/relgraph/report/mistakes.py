@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 from relgraph.attacks.harmless import Changed
 from relgraph.data.split import Part
 from relgraph.detectors.evidence.sets import CLEAN
-from relgraph.detectors.statistics.conformal import p_values
+from relgraph.detectors.statistics.conformal import RATE, p_values
 from relgraph.detectors.store import CALIBRATION
-from relgraph.evaluation.detection import RATE
 from relgraph.evaluation.runs import Case, Run
 from relgraph.report.drawing import WIDTH, draw_image
 

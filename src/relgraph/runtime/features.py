@@ -1,11 +1,14 @@
 """What enters a model's weighted layers, seen from outside, so that it works on any model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from relgraph.runtime import device_of
 
 
 class Layer(NamedTuple):
@@ -41,3 +44,9 @@ def with_features(model: nn.Module, images: Tensor) -> Outputs:
     with WeightedLayers(len(images)) as layers:
         logits = model(images).float()
     return Outputs(logits, layers.found[-1].inputs.flatten(1).float() if layers.found else logits)
+
+
+def batched_features(model: nn.Module, batches: Iterable[Tensor]) -> Outputs:
+    """On the model's device."""
+    found = [with_features(model, batch.to(device_of(model))) for batch in batches]
+    return Outputs(*map(torch.cat, zip(*found, strict=True)))

@@ -15,7 +15,7 @@ from relgraph.attacks.drawn.threats import Victims, attack
 from relgraph.attacks.geometry import per_image
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.runtime import batch_size, device_of, predict_logits, seeded, undisturbed
-from relgraph.runtime.features import Outputs, with_features
+from relgraph.runtime.features import batched_features
 from relgraph.storage.tables import MemoryTable, SideBySide, Table, image_shape
 
 _CHANGED_FIRST = 0.3
@@ -84,9 +84,7 @@ def _threats(
     model: nn.Module, images: Tensor, labels: Tensor, eps: float, levels: int | None, size: int
 ) -> list[tuple[int, Tensor, Tensor]]:
     """Each family's number, its rows and their copies."""
-    device = device_of(model)
-    found = [with_features(model, batch.to(device)) for batch in images.split(size)]
-    outputs = Outputs(*map(torch.cat, zip(*found, strict=True)))
+    device, outputs = device_of(model), batched_features(model, images.split(size))
     chances = torch.tensor(list(FAMILIES.values()))
     numbers = 1 + torch.multinomial(chances, len(images), replacement=True)
     is_correct, made = outputs.logits.argmax(1).cpu() == labels, []

@@ -14,7 +14,7 @@ from relgraph.attacks.methods.gradient import Searching
 from relgraph.attacks.threat import MISCLASSIFICATION, Threat
 from relgraph.errors import InputError
 from relgraph.runtime import batch_size, device_of
-from relgraph.runtime.features import Outputs, with_features
+from relgraph.runtime.features import batched_features, with_features
 from relgraph.storage.tables import image_shape
 
 _MOST_GUIDES = 2000
@@ -30,8 +30,7 @@ class Mimic(MimicSettings, Searching):
     def prepared(self, model: nn.Module, means: Means) -> Self:
         examples, device = means.examples.select(slice(_MOST_GUIDES)), device_of(model)
         batches = examples.batches(batch_size(model, image_shape(examples)))
-        found = [with_features(model, torch.tensor(b.read("image")).to(device)) for b in batches]
-        outputs = Outputs(*map(torch.cat, zip(*found, strict=True)))
+        outputs = batched_features(model, (torch.tensor(b.read("image")) for b in batches))
         labels = torch.tensor(examples.read("label")).to(device)
         leads = MISCLASSIFICATION.margin(outputs.logits, labels)
         if len(labels[leads > 0].unique()) < 2:

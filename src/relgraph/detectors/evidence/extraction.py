@@ -23,7 +23,7 @@ from relgraph.graphs.overlap import edge_overlap
 from relgraph.graphs.settings import GraphSettings
 from relgraph.graphs.tracing.activations import ActivationRecorder, pool
 from relgraph.models.networks import Classifier
-from relgraph.runtime import batch_size, device_of, undisturbed
+from relgraph.runtime import device_of, undisturbed
 from relgraph.runtime.borrowing import for_evaluation
 from relgraph.runtime.precision import exact_float32
 from relgraph.storage.stopwatch import Stopwatch
@@ -35,7 +35,7 @@ from relgraph.views.settings import OF_ACTIVATIONS, STATISTICS, View
 if TYPE_CHECKING:
     from relgraph.detectors.fitted import FittedDetector
 
-_FEWEST_FOR_WITNESS, _FEWEST_TO_SHARE_COSTS = 8, 4
+_FEWEST_TO_SHARE_COSTS = 4
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,7 @@ class EvidenceExtractor:
             return texture(images)
         if name == "opinion":
             assert self.witness is not None
-            if (shape := tuple(images.shape[1:])) not in self._witness_batch_sizes:
-                self._witness_batch_sizes[shape] = batch_size(self.witness.network, shape)
-            size = max(self._witness_batch_sizes[shape], _FEWEST_FOR_WITNESS)
-            return torch.cat([self.witness(batch) for batch in images.split(size)])
+            return self.witness(images)
         model = for_evaluation(self.model)
         if name == "grad-cam":
             heatmaps = grad_cam(model, images)
@@ -162,10 +159,6 @@ class EvidenceExtractor:
     def _relevance(self) -> GraphExtractor:
         """α = 1 leaves out the negative half, which costs as much and moves no window."""
         return GraphExtractor(self.model, self.heatmap_depth or "all", alpha=1)
-
-    @cached_property
-    def _witness_batch_sizes(self) -> dict[tuple[int, ...], int]:
-        return {}
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,18 @@ from relgraph.graphs.extractor import GraphExtractor
 from relgraph.runtime import undisturbed
 
 _SMALLEST_TO_OCCLUDE = 64
+_HEATMAPS = {"occlusion", "grad-cam"}
 
 
 def worthwhile(model: nn.Module, shape: Sequence[int], wishes: Set[str]) -> Set[str]:
     """Graphs on a dense network. On large images, occlusion by relevance, or else by Grad-CAM."""
-    if not wishes:
-        return set()
-    maps = {"occlusion": relevance_depth(model, shape), "grad-cam": has_grad_cam(model, shape)}
-    possible = [kind for kind in maps if maps[kind]]
-    found = {kind + IF_POSSIBLE for kind in possible}
-    found.update(possible[:1] if min(shape[1:]) >= _SMALLEST_TO_OCCLUDE else ())
-    return wishes & (found | {"graphs"} if _is_dense(model, shape) else found)
+    found = {"graphs"} if "graphs" in wishes and _is_dense(model, shape) else set()
+    is_large = min(shape[1:]) >= _SMALLEST_TO_OCCLUDE
+    for kind, has_heatmap in (("occlusion", relevance_depth), ("grad-cam", has_grad_cam)):
+        is_wanted = kind + IF_POSSIBLE in wishes or (is_large and wishes & _HEATMAPS)
+        if is_wanted and has_heatmap(model, shape):
+            found |= {kind + IF_POSSIBLE, *[kind] * (is_large and not found & _HEATMAPS)}
+    return wishes & found
 
 
 @undisturbed()

@@ -24,12 +24,12 @@ from relgraph.detectors.fused.features import (
 from relgraph.detectors.fused.floor import fit_floor, with_floor
 from relgraph.detectors.fused.ridge import FOLDS
 from relgraph.detectors.fused.stacking import Blocks, fit_stack, stack_score
+from relgraph.detectors.statistics.conformal import RATE
 from relgraph.errors import UndefinedDetectorError
 
 # Flagging a wrong prediction does less harm than flagging a right one. At full weight, the model's
 # mistakes teach that any noise beside a doubtful witness is an attack.
 _WEIGHT_OF_A_MISTAKE = 0.7
-_RATE = 0.05
 Features = Mapping[str, np.ndarray | Tensor]
 
 
@@ -59,7 +59,7 @@ class Fused(FusedSettings, Detector):
         doubts = _doubts(examples.features, verdicts)
         fitted |= fit_floor(doubts[is_clean], scores[~adversarial & ~is_mistake])
         scores = with_floor(scores, doubts, fitted)
-        threshold = np.quantile(scores.numpy()[is_clean], 1 - _RATE)
+        threshold = np.quantile(scores.numpy()[is_clean], 1 - RATE)
         fitted["missed"] = (scores[adversarial] <= float(threshold)).float().mean()
         return {name: tensor.numpy() for name, tensor in (fitted | probe).items()}
 

@@ -6,6 +6,9 @@ from fractions import Fraction
 import numpy as np
 import scipy
 
+RATE = 0.05
+"""The usual rate of false alarms."""
+
 
 def p_values(calibration: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """(1 + the number of calibration scores ≥ s) / (n + 1). Flag an input where p ≤ the rate."""

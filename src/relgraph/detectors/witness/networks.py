@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Self
 
 import torch
@@ -12,13 +13,14 @@ from relgraph.detectors.witness.denoising import denoised
 from relgraph.errors import StoreError
 from relgraph.models.training import load_state_arrays, state_arrays
 from relgraph.plugins import create_timm_model
-from relgraph.runtime import device_of, seeded
+from relgraph.runtime import batch_size, device_of, seeded
 from relgraph.settings import Json
 from relgraph.storage.tensors import Arrays
 
 Kind = Literal["published", "backbone", "trained", "given"]
 SMALL_PHOTO = 64
 _LARGEST_SMALL_SIDE = 32
+_FEWEST_IN_A_BATCH = 8
 
 
 class _ByConvolution(nn.Linear):
@@ -92,8 +94,17 @@ class Witness:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Logits of the guarded model's classes, or else features."""
-        outputs: Tensor = self.network(images.to(device_of(self.network)))
-        return outputs.float().to(images.device)
+        batches = images.to(device_of(self.network)).split(self.batch_size(images.shape[1:]))
+        return torch.cat([self.network(batch) for batch in batches]).float().to(images.device)
+
+    def batch_size(self, shape: Sequence[int]) -> int:
+        if (key := tuple(shape)) not in self._batch_sizes:
+            self._batch_sizes[key] = max(batch_size(self.network, key), _FEWEST_IN_A_BATCH)
+        return self._batch_sizes[key]
+
+    @cached_property
+    def _batch_sizes(self) -> dict[tuple[int, ...], int]:
+        return {}
 
     def __str__(self) -> str:
         return {
@@ -105,7 +116,7 @@ class Witness:
 
     def stored(self) -> tuple[Json, Arrays]:
         """A user's own module is theirs to keep."""
-        fields = {name: value for name, value in vars(self).items() if name != "network"}
+        fields = {name: getattr(self, name) for name in ("kind", "name", "side", "reason")}
         return fields, {} if self.kind == "given" else state_arrays(self.network)
 
     @classmethod

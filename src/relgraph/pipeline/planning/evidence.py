@@ -16,6 +16,7 @@ from relgraph.pipeline.planning.resources import Resources
 from relgraph.pipeline.stages.parameters import (
     ChooseWitness,
     CompareViews,
+    ConsultWitness,
     DrawInputs,
     ExtractGraphs,
     ImageSet,
@@ -39,6 +40,10 @@ class EvidencePlan(ClassifierPlan):
 
     def _n_shards(self, n_images: int) -> int:
         return max(1, math.ceil(n_images / self._config.shard_size))
+
+    def _quantizes(self, own_choice: bool | None = None) -> bool:
+        choices = own_choice, self.experiment.quantize, self._config.quantize
+        return next(choice for choice in choices if choice is not None)
 
     def _plan_evidence(self, detectors: Sequence[DetectorSettings], degrees_only: bool) -> None:
         """Graphs are results in their own right. The rest is made only if a detector reads it."""
@@ -85,13 +90,12 @@ class EvidencePlan(ClassifierPlan):
     def _plan_drawn(self, detectors: Sequence[DetectorSettings]) -> None:
         experiment, n_sources = self.experiment, math.ceil(self._n_held_out * FIT_SHARE)
         has_threats = any("drawn" in detector.attacks_to_fit_on for detector in detectors)
-        quantize = self._config.quantize if experiment.quantize is None else experiment.quantize
         n_shards = self._n_shards(n_sources)
         self.files["drawn/images"] = self._add(
             "drawn",
             "drawing threats and harmless changes",
             "drawn:draw_shard",
-            DrawInputs(has_threats, experiment.drawn_eps, quantize),
+            DrawInputs(has_threats, experiment.drawn_eps, self._quantizes()),
             inputs=self.files_of("dataset", "model"),
             n_shards=n_shards,
             resources=self._estimates.passes(
@@ -126,12 +130,10 @@ class EvidencePlan(ClassifierPlan):
             job = "views:compare_view_shard", parameters, own, size, n_each * (1 + len(views))
             made["views"] = self._add_by_shard("views", f"views of {name}", *job).shards()
         if any("opinion" in self._wanted(detector) for detector in detectors):
-            parameters, own = (
-                CompareViews(images, None, [], ["opinion"], []),
-                inputs | self._witness(),
-            )
-            job = "views:compare_view_shard", parameters, own, size, n_each * _GRAPHS_PER_OPINION
-            made["opinions"] = self._add_by_shard("views", f"the witness on {name}", *job).shards()
+            asked = "opinions:consult_witness", ConsultWitness(images), inputs | self._witness()
+            made["opinions"] = self._add_by_shard(
+                "views", f"the witness on {name}", *asked, size, n_each * _GRAPHS_PER_OPINION
+            ).shards()
         return made
 
     def _add_by_shard(

@@ -97,8 +97,7 @@ class ExperimentPlan(EvidencePlan):
 
     def _plan_attack(self, entry: AttackEntry) -> None:
         method, content, available = None, None, self._n_held_out
-        choices = entry.quantize, self.experiment.quantize, self._config.quantize
-        quantize = not entry.path and next(choice for choice in choices if choice is not None)
+        quantize = not entry.path and self._quantizes(entry.quantize)
         census, inputs = self._estimates.census, self.files_of("dataset", "model")
         try:
             check_feasible(entry.settings, census.sides, census.levels if quantize else None)

@@ -23,9 +23,17 @@ _DETECTORS = ("lr-degree", "wsr2")
 
 
 def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
-    runs, inputs = (
-        _of_evidence(jobs, config) if study == "evidence" else _of_graphs(jobs, config, study)
-    )
+    runs: list[RunDescription] = []
+    inputs: Files = {}
+    for variant, experiment in _all_variants(study, config.experiments):
+        for seed in range(config.seed, config.seed + config.repeats):
+            plan = ExperimentPlan(jobs, config, experiment, seed, True, brief=study != "evidence")
+            run = replace(plan.description(), key=str(len(runs)), variant=variant)
+            runs.append(replace(run, detectors=[_VARIANT]) if study == "evidence" else run)
+            inputs |= {f"{run.key}/{name}": paths for name, paths in _files(study, plan).items()}
+    if not runs:
+        needed = "with the detector `fused`" if study == "evidence" else "on `mlp` or `cnn`"
+        raise InputError(f"the study of {study} needs an experiment {needed}")
     return jobs.add(
         "studies",
         f"the study of {study}",
@@ -37,22 +45,19 @@ def plan_study(jobs: Jobs, config: Config, study: str) -> Artifact:
     )
 
 
-def _of_evidence(jobs: Jobs, config: Config) -> tuple[list[RunDescription], Files]:
-    runs: list[RunDescription] = []
-    inputs: Files = {}
-    for experiment in config.experiments:
-        for variant, changed in _evidence_variants(experiment):
-            for seed in range(config.seed, config.seed + config.repeats):
-                plan, key = ExperimentPlan(jobs, config, changed, seed, True), str(len(runs))
-                files = plan.files_of("dataset", "images", "graphs")
-                files |= {n: plan.files[n] for n in (f"scores/{_VARIANT}", f"detectors/{_VARIANT}")}
-                inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
-                runs.append(
-                    replace(plan.description(), key=key, variant=variant, detectors=[_VARIANT])
-                )
-    if not runs:
-        raise InputError("the study of evidence needs an experiment with the detector `fused`")
-    return runs, inputs
+def _all_variants(study: str, experiments: list[Experiment]) -> list[tuple[str, Experiment]]:
+    if study == "evidence":
+        return [variant for each in experiments for variant in _evidence_variants(each)]
+    return [variant for each in _distinct(experiments) for variant in _variants(study, each)]
+
+
+def _files(study: str, plan: ExperimentPlan) -> Files:
+    if study == "ablation":
+        return plan.plan_ablation()
+    if study == "evidence":
+        own = {name: plan.files[name] for name in (f"scores/{_VARIANT}", f"detectors/{_VARIANT}")}
+        return plan.files_of("dataset", "images", "graphs") | own
+    return plan.files_of(*FOR_TABLES, "detectors")
 
 
 def _evidence_variants(experiment: Experiment) -> Iterator[tuple[str, Experiment]]:
@@ -74,25 +79,6 @@ def _evidence_variants(experiment: Experiment) -> Iterator[tuple[str, Experiment
         beside = [] if "if-possible" in evidence.values() else experiment.detectors
         detectors = [*beside, entry.model_copy(update={"name": _VARIANT})]
         yield name, experiment.model_copy(update={"attacks": attacks, "detectors": detectors})
-
-
-def _of_graphs(jobs: Jobs, config: Config, study: str) -> tuple[list[RunDescription], Files]:
-    runs: list[RunDescription] = []
-    inputs: Files = {}
-    for experiment in _distinct(config.experiments):
-        for variant, changed in _variants(study, experiment):
-            for seed in range(config.seed, config.seed + config.repeats):
-                plan, key = (
-                    ExperimentPlan(jobs, config, changed, seed, True, brief=True),
-                    str(len(runs)),
-                )
-                results = plan.files_of(*FOR_TABLES, "detectors")
-                files = plan.plan_ablation() if study == "ablation" else results
-                inputs |= {f"{key}/{name}": paths for name, paths in files.items()}
-                runs.append(replace(plan.description(), key=key, variant=variant))
-    if not runs:
-        raise InputError("the study of activations needs an experiment on `mlp` or `cnn`")
-    return runs, inputs
 
 
 def _distinct(experiments: list[Experiment]) -> Iterable[Experiment]:

@@ -25,9 +25,11 @@ def draw_shard(task: Task[DrawInputs]) -> None:
         print(f"no threats are drawn, since {error}")
     levels = grid_of(clean_images(task), dataset.header["white"]) if given.quantize else None
     sources = clean_images(task).where("part", Part.FIT)
-    batches = sources.select(task.rows(len(sources))).batches(drawing_size(dataset.shape), True)
+    sources = sources.select(task.rows(len(sources)))
     with write_shard(task.outputs["images"], DRAWN_SET, task.provenance | {"eps": eps}) as shard:
-        for index, batch in enumerate(batches):
+        none = draw_inputs(model, sources.select(slice(0)), FOR_FITTING, eps, levels, ())
+        shard.append({name: none.read(name) for name in _COLUMNS})  # in case no batch follows
+        for index, batch in enumerate(sources.batches(drawing_size(dataset.shape))):
             seed = batch_seed(task.seed, index, task.shard[0])
             drawn = draw_inputs(model, batch, FOR_FITTING, eps, levels, seed)
             shard.append({name: drawn.read(name) for name in _COLUMNS})

@@ -1,11 +1,13 @@
 """The images of a set: clean ones, harmless changes to them, or attacked copies."""
 
+from relgraph.attacks.drawn.families import DRAWN_SET
 from relgraph.attacks.harmless import Changed
 from relgraph.attacks.store import open_adversarial_set
 from relgraph.detectors.evidence.sets import Role
 from relgraph.pipeline.stages.labels import clean_images
 from relgraph.pipeline.stages.parameters import ImageSet
 from relgraph.pipeline.stages.task import Task
+from relgraph.storage.reader import Shard
 from relgraph.storage.tables import Table
 
 
@@ -17,7 +19,9 @@ def set_images(task: Task[object], images: ImageSet, input_name: str) -> Table:
     return Changed(clean_images(task).where("part", *images.parts), images.change, task.seed)
 
 
-def shard_images(task: Task[object], images: ImageSet) -> Table:
-    """One shard of an adversarial set, or else this shard's share of the images."""
+def shard_images(task: Task[object], images: ImageSet | None) -> Table:
+    """One shard of an adversarial set or, for None, of the drawn inputs. Else a shard's share."""
+    if images is None:
+        return Shard(task.input("images"), DRAWN_SET)
     table = set_images(task, images, "images")
     return table if "images" in task.by_shard else table.select(task.rows(len(table)))

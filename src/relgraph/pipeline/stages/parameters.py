@@ -86,6 +86,12 @@ class CompareViews:
 
 
 @dataclass(frozen=True)
+class ConsultWitness:
+    images: ImageSet | None
+    """None for the drawn inputs."""
+
+
+@dataclass(frozen=True)
 class FitDetector:
     method: str
     options: Json

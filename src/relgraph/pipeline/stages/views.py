@@ -2,7 +2,6 @@
 
 import torch
 
-from relgraph.attacks.drawn.families import DRAWN_SET
 from relgraph.detectors.evidence.worthwhile import worthwhile
 from relgraph.detectors.settings import IF_POSSIBLE
 from relgraph.graphs.settings import GraphSettings
@@ -14,16 +13,14 @@ from relgraph.pipeline.stages.parameters import CompareViews
 from relgraph.pipeline.stages.task import Task
 from relgraph.storage.reader import Shard
 from relgraph.storage.stopwatch import Stopwatch
-from relgraph.storage.tables import SideBySide, Table, image_shape
+from relgraph.storage.tables import SideBySide, image_shape
 from relgraph.storage.writer import write_shard
 from relgraph.views.store import VIEWS, read_key
 
 
 def compare_view_shard(task: Task[CompareViews]) -> None:
     given, model, timed = task.parameters, model_for(task), Stopwatch()
-    inputs: Table = (
-        shard_images(task, given.images) if given.images else Shard(task.input("images"), DRAWN_SET)
-    )
+    inputs = shard_images(task, given.images)
     granted = worthwhile(model, image_shape(inputs), set(given.wishes))
     needs = {*given.needs, *(wish.removesuffix(IF_POSSIBLE) for wish in granted)}
     graph = given.graph or GraphSettings()
@@ -32,14 +29,13 @@ def compare_view_shard(task: Task[CompareViews]) -> None:
     if "activations" in task.inputs:
         graphs = [open_graphs(task.input("graphs")).table] if "graphs" in needs else []
         inputs = SideBySide(*graphs, Shard(task.input("activations"), ACTIVATIONS), inputs)
-    is_alone = given.images is None and needs != {"opinion"}
     fields = task.provenance | {"granted": sorted(granted), "time": timed.totals}
     with write_shard(task.outputs["views"], VIEWS, fields) as shard:
         for batch in inputs.batches(extractor.batch_size(image_shape(inputs)), empty_first=True):
             images = torch.from_numpy(batch.read("image"))
             columns = (
-                extractor(images).statistics()
-                if is_alone
-                else extractor.further(images, batch, timed)
+                extractor.further(images, batch, timed)
+                if given.images
+                else extractor(images).statistics()
             )
             shard.append(columns or {"label": batch.read("label")})
