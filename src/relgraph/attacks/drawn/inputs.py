@@ -13,6 +13,7 @@ from relgraph.attacks.drawn.changes import draw_changes
 from relgraph.attacks.drawn.families import FAMILIES, HARMLESS
 from relgraph.attacks.drawn.threats import Victims, attack
 from relgraph.attacks.geometry import per_image
+from relgraph.attacks.grid import rounded
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.runtime import batch_size, device_of, predict_logits, seeded, undisturbed
 from relgraph.runtime.features import batched_features
@@ -21,6 +22,8 @@ from relgraph.storage.tables import MemoryTable, SideBySide, Table, image_shape
 _CHANGED_FIRST = 0.3
 _BUDGETS = (8 / 255, 16 / 255, 32 / 255, 64 / 255)
 _IMAGES_FOR_BUDGET, _ENOUGH_SUCCESS = 24, 0.7
+_Made = list[tuple[int, Tensor, Tensor]]
+"""Each family's number, its rows and their copies."""
 
 
 def drawing_size(shape: Sequence[int]) -> int:
@@ -55,7 +58,8 @@ def draw_inputs(
 ) -> Table:
     """Changes of each image, and threats around `eps` unless that is None: `counts` of each.
 
-    A change that costs the right prediction is left out, and so is a threat that fails.
+    Changes beyond the number of threats are decoys, where there are any. A change that costs the
+    right prediction is left out, and so is a threat that fails.
     """
     if not len(sources):
         return SideBySide(MemoryTable({"family": np.empty(0, np.int64)}), sources)
@@ -69,7 +73,9 @@ def draw_inputs(
         if eps is not None:
             # Otherwise a little noise would buy an attacker a pass.
             starts = changed.where(per_image(happens(_CHANGED_FIRST, len(images)), images), images)
-            made += _threats(model, starts[:n_threats], labels[:n_threats], eps, levels, size)
+            threats = _threats(model, starts[:n_threats], labels[:n_threats], eps, levels, size)
+            _put_in_decoys(changed[n_threats:], starts, threats, levels)
+            made += threats
     rows = torch.cat([rows for _, rows, _ in made])
     family = torch.cat([torch.full_like(rows, number) for number, rows, _ in made])
     # A transform's resizing may overshoot [0, 1], in copies as well.
@@ -80,10 +86,23 @@ def draw_inputs(
     return drawn.select((is_right == (family == HARMLESS)).numpy())
 
 
+def _put_in_decoys(changed: Tensor, starts: Tensor, threats: _Made, levels: int | None) -> None:
+    """A threat's own change, turned upside down, has its texture and does no harm.
+
+    That teaches that no texture is an attack by itself, even one that no drawn change has. A
+    patch's texture is left to tell, since nothing harmless looks like it.
+    """
+    for number, rows, copies in threats:
+        if list(FAMILIES)[number - 1] != "patch":
+            copies, rows = copies[rows < len(changed)], rows[rows < len(changed)]
+            signs = per_image(1 - 2.0 * happens(0.5, len(rows)), copies)
+            decoys = starts[rows] + signs * (copies - starts[rows]).flip(2, 3)
+            changed[rows] = rounded(decoys.clamp(0, 1), levels)
+
+
 def _threats(
     model: nn.Module, images: Tensor, labels: Tensor, eps: float, levels: int | None, size: int
-) -> list[tuple[int, Tensor, Tensor]]:
-    """Each family's number, its rows and their copies."""
+) -> _Made:
     device, outputs = device_of(model), batched_features(model, images.split(size))
     chances = torch.tensor(list(FAMILIES.values()))
     numbers = 1 + torch.multinomial(chances, len(images), replacement=True)
