@@ -6,8 +6,9 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - -e .[hopskipjump,pytorch-ood]
+      - -e .[hopskipjump,huggingface,pytorch-ood,torchattacks]
       # For the tests.
+      - fastapi
       - foolbox
       - griffe
       - hypothesis
@@ -15,5 +16,5 @@ dependencies:
       - opencv-python-headless
       - pytest
       - tifffile
-      - transformers
+      - uvicorn
       - zennit

@@ -4,7 +4,7 @@ import argparse
 
 import torch
 
-from benchmarks import attacks, engine, graphs, guards, pipeline, stores, wsr
+from benchmarks import attacks, engine, graphs, guards, large_fit, pipeline, service, stores, wsr
 
 # The peak of `memory` is the process's, so it comes first.
 PARTS = {
@@ -17,6 +17,10 @@ PARTS = {
     "store": stores.writing_and_reading,
     "guard": guards.tensors,
     "files": guards.files,
+    "uploads": service.uploads,
+    "latency": service.latency,
+    "threads": service.threads,
+    "large-fit": large_fit.memory,
     "run": pipeline.default_run,
     "growth": pipeline.growth,
     "kills": pipeline.kills,

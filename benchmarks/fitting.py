@@ -56,7 +56,9 @@ CHANGES = {kind: partial(_usual, kind) for kind in ("noise", "jpeg")} | {
 }
 
 
-def main(folder: Path, photos: Path | None, without: list[str], n_changed: int) -> None:
+def main(
+    folder: Path, photos: Path | None, without: list[str], n_changed: int, unlabelled: bool
+) -> None:
     model, dataset = load_model(folder / "model.safetensors"), Dataset(folder / "dataset.zip")
     held_out = with_model_labels(dataset.held_out, folder / "model.safetensors")
     test, rest = (
@@ -68,7 +70,7 @@ def main(folder: Path, photos: Path | None, without: list[str], n_changed: int) 
     kept = {kind: change for kind, change in changes._CHANGES.items() if kind not in without}
     start = time.perf_counter()
     with mock.patch.dict(changes._CHANGES, kept, clear=True):
-        guard = Guard.fit(model, *given, resume=False)
+        guard = Guard.fit(model, given[0], None if unlabelled else given[1], resume=False)
     seconds, some = time.perf_counter() - start, clean[:32]
     times = race(
         {"scan": partial(guard.scan, some), "forward": lambda: list(map(model, some.split(8)))}
@@ -78,12 +80,15 @@ def main(folder: Path, photos: Path | None, without: list[str], n_changed: int) 
     scan = 1000 * times["scan"] / len(some), times["scan"] / times["forward"]
     print_row(len(given[1]), seconds, passes, *scan)
 
-    print_header("inputs", "number", "flagged")
+    print_header("inputs", "number", "flagged", "`suggested` is right", "the commonest reason")
     print_row("clean", len(clean), f"{guard.scan(clean).flagged.mean():.0%}")
     for attack in sorted((folder / "attacks").iterdir()) if not without else ():
         copies = open_attack(attack)
-        flagged = guard.scan(copies.images[copies.part == Part.TEST]).flagged
-        print_row(attack.name, len(flagged), f"{flagged.mean():.0%}")
+        rows = copies.part == Part.TEST
+        verdicts = guard.scan(copies.images[rows]).assign(label=copies.label[rows])
+        caught = verdicts[verdicts.flagged]
+        shares = verdicts.flagged.mean(), (caught.suggested == caught.label).mean()
+        print_row(attack.name, rows.sum(), *(f"{s:.0%}" for s in shares), *caught.reason.mode()[:1])
     for name, change in CHANGES.items():
         changed = torch.stack([change(image) for image in clean[:n_changed]])
         verdicts = guard.scan((changed.clamp(0, 1) * 255).round() / 255)
@@ -109,5 +114,6 @@ if __name__ == "__main__":
     parser.add_argument("--photos", type=Path, help=f"fit on {_N_PHOTOS} of this folder's")
     parser.add_argument("--without", nargs="*", default=[], choices=changes._CHANGES)
     parser.add_argument("--n-changed", type=int, default=600, help="images for each change")
+    parser.add_argument("--unlabelled", action="store_true", help="fit without the labels")
     torch.manual_seed(0)
     main(**vars(parser.parse_args()))

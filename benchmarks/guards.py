@@ -28,7 +28,7 @@ def build():
 
 
 @cache
-def _guards() -> list[tuple[str, str, Guard]]:
+def digit_guards() -> list[tuple[str, str, Guard]]:
     """Fitted on little, since the time of a scan does not depend on the fit."""
     images, labels = (column[-300:] for column in digits())
     attacks = [{"method": "fgsm", "eps": 0.2}]
@@ -42,7 +42,7 @@ def _guards() -> list[tuple[str, str, Guard]]:
 
 def tensors() -> None:
     print_header("Guard.scan", "batch", "ms per image", "÷ its graphs", "÷ the forward pass")
-    for name, _, guard in _guards():
+    for name, _, guard in digit_guards():
         for size in (256, 1):
             times = race(_rivals(guard, digits()[0][:size].to(DEVICE)))
             ratios = (
@@ -71,7 +71,7 @@ def files() -> None:
         for index, image in enumerate((images[:, 0] * 255).round().byte().numpy()):
             Image.fromarray(image).save(folder / "images" / f"{index}.png")
         # The quickest guards, on which decoding counts the most.
-        for name, network, guard in _guards()[::2]:
+        for name, network, guard in digit_guards()[::2]:
             guard.save(folder / "guard")
             weights = guard.extractor.model.network.state_dict()
             save_file({k: v.contiguous() for k, v in weights.items()}, folder / "w.safetensors")

@@ -1,8 +1,10 @@
 """Timing rivals in one run, and printing the result as a Markdown table."""
 
+import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 
 def race(
@@ -36,3 +38,8 @@ def print_row(*cells: object) -> None:
         "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |",
         flush=True,
     )
+
+
+def resident_megabytes(measure: str) -> float:
+    """Of this process, on Linux: "VmRSS" is now, and "VmHWM" at the peak."""
+    return int(re.search(rf"{measure}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000

@@ -14,6 +14,9 @@ by `python docs/make_api.py > docs/api.md`."""
 # What the public names take and return.
 RELATED = [
     "guard.summary.Summary",
+    "guard.module.Guarded",
+    "guard.drift.Drift",
+    "guard.explanation.explanation.Explanation",
     "attacks.store.AdversarialSet",
     "graphs.layout.Layout",
     "detectors.evidence.inputs.Reference",
@@ -22,7 +25,7 @@ RELATED = [
 ]
 # Shared between relgraph's own modules, and free to change.
 INTERNAL = {
-    "Guard": {"assemble", "layout", "profile", "given_model"},
+    "Guard": {"assemble", "calibration", "layout", "profile", "given_model"},
     "GraphExtractor": {"extract", "batch_size", "device"},
     "Graphs": {"device", "outer_edge_lists"},
     "Reference": {"first"},

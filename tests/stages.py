@@ -1,11 +1,13 @@
 """Running the stages directly, without Snakemake."""
 
+import io
 from dataclasses import replace
 from functools import cache
 from unittest import mock
 
 import numpy as np
 import torch
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -101,3 +103,19 @@ def create_detector(name):
 
 def input_set(role, evidence, known):
     return InputSet(role, role, replace(evidence, table=SideBySide(evidence.table, known)))
+
+
+def encoded(picture, kind="PNG"):
+    picture.save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+def digit_folder(folder, rows, names=tuple("0123456789"), images=None):
+    """Some of the unseen digits as files, in each class's folder unless its name is None."""
+    _, own, labels = digit_model()
+    pixels = ((own[rows] if images is None else images)[:, 0] * 255).round().byte().numpy()
+    for index, (image, label) in enumerate(zip(pixels, labels[rows], strict=True)):
+        if names[label] is not None:
+            (folder / names[label]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(folder / names[label] / f"{index:04}.png")
+    return folder

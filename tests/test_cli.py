@@ -6,6 +6,7 @@ import sys
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import yaml
@@ -13,7 +14,9 @@ from PIL import Image
 
 from relgraph import cli
 from relgraph.config import parse_config
-from tests.stages import digit_guard, digit_model
+from relgraph.guard.explanation import gallery
+from tests.browser import evaluate, needs_chromium
+from tests.stages import digit_folder, digit_guard, digit_model
 from tests.workflow.project import NETS
 
 MODEL = ["--factory", "nets.py:build", "--weights", "best.pt"]
@@ -116,13 +119,50 @@ def test_explain_draws_and_exports(relgraph, pixels):
     code, printed, _ = relgraph(
         "explain", "guard.safetensors", "odd.png", "--graphml", "odd.graphml", *MODEL
     )
-    assert code == 0 and printed.startswith("Flagged") and printed.count("normally") == 10
+    assert code == 0 and printed.startswith("Flagged") and "The main reason" in printed
     assert np.asarray(Image.open("explanation.png")).std() > 10
     graphs = digit_guard().extractor.graphs(pixels[3:, None])
     exported = nx.read_graphml("odd.graphml", int)
     matrix = nx.to_scipy_sparse_array(exported, range(graphs.layout.n_nodes), weight="relevance")
     assert matrix.nnz == len(graphs.edges(0)[0])
     np.testing.assert_allclose(matrix.toarray(), graphs.to_scipy(0).toarray(), rtol=1e-5)
+
+
+def test_fit_and_evaluate_need_no_config(relgraph, tmp_path):
+    digit_folder(tmp_path / "photos", slice(250))
+    fit = "fit", "photos", *MODEL, "--witness", "none", "--eps", "40/255", "--fpr", "0.1"
+    assert "is no guard" in relgraph(*fit, "-o", "best.pt")[2]
+    code, printed, _ = relgraph(*fit, "--std", "1", "--transform", "[{kind: resize, size: 8}]")
+    assert code == 0 and "Accuracy" in printed
+    _, images, labels = digit_model()
+    noisy = (images[700:] + 0.4 * torch.randn_like(images[700:])).clamp(0, 1)
+    digit_folder(tmp_path / "new", slice(700, None))
+    digit_folder(tmp_path / "=noisy", slice(700, None), images=noisy)
+    np.savez("new.npz", x=images[700:], y=labels[700:])
+    np.save("noisy.npy", (255 * noisy).round().byte())
+    tables = []
+    for clean, copies in (("new", "=noisy"), ("new.npz", "noisy.npy")):
+        given = "--attacked", copies, "--attack", "{method: fgsm, eps: 0.2}", "-o", "out.csv"
+        assert relgraph("evaluate", "guard.safetensors", clean, *given, *MODEL)[0] == 0
+        tables.append(pd.read_csv("out.csv"))
+    assert tables[0].attack.tolist() == ["'=noisy", "fgsm"] and tables[0].n_adversarial.min() > 20
+    assert tables[0].evasion.tolist() == tables[1].evasion.tolist()
+
+
+@needs_chromium
+def test_a_scan_takes_a_rate_and_shows_what_it_flags(relgraph, tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "MOST_SHOWN", 20)
+    digit_folder(tmp_path / "<i>in", slice(700, 900))
+    (tmp_path / "<i>in/broken.png").write_text("no")
+    options = "--fpr", "0.4", "--report", "report.html", "-o", "out.csv"
+    assert relgraph("scan", "guard.safetensors", "<i>in", *options, *MODEL)[0] == 3
+    flagged = pd.read_csv("out.csv").query("status == 'flagged'")
+    found = evaluate(
+        tmp_path / "report.html",
+        "return [[...document.images].map(i => i.naturalWidth && i.alt), document.body.innerText]",
+    )
+    assert 50 < len(flagged) < 110 and found[0] == flagged.nlargest(20, "score").file.tolist()
+    assert f"{len(flagged)} of 201" in found[1] and "<i>in/broken.png" in found[1]
 
 
 def test_init_writes_a_valid_config_and_overwrites_nothing(relgraph, tmp_path):

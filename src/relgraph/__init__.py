@@ -1,5 +1,6 @@
 """Detect adversarial inputs to image classifiers from their relevance graphs."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ _HOMES = {
     "open_graphs": "graphs.store",
 }
 __all__ = list(_HOMES)
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> object:

@@ -1,5 +1,6 @@
 """The command line. Slow imports wait until their command runs, so help appears at once."""
 
+import logging
 import sys
 from enum import IntEnum, StrEnum
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from relgraph.commands.launching import launch
+from relgraph.commands.options import ModelOptions
 from relgraph.errors import RelgraphError
 from relgraph.pipeline.cleaning import describe, remove, unused_artifacts
 
@@ -39,6 +41,16 @@ ModelFile = Annotated[
 ]
 Factory = Annotated[str | None, typer.Option(help="file.py:function that builds your network.")]
 Weights = Annotated[Path | None, typer.Option(help="Your weights: safetensors or a state dict.")]
+Timm = Annotated[str | None, typer.Option(help="The name of a timm model.")]
+HuggingFace = Annotated[
+    str | None, typer.Option(help="The name or folder of a transformers classifier.")
+]
+Rate = Annotated[
+    float | None, typer.Option(help="The rate of false alarms. [default: the guard's]")
+]
+RateAmong = Annotated[
+    str | None, typer.Option(help="Count it among `all` clean images, or the `correct` ones.")
+]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 
 
@@ -47,7 +59,7 @@ def init(
     data: Annotated[Path | None, typer.Option(help="Class folders, or an .npz.")] = None,
     factory: Factory = None,
     weights: Weights = None,
-    timm: Annotated[str | None, typer.Option(help="The name of a timm model.")] = None,
+    timm: Timm = None,
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("config.yaml"),
 ) -> None:
     """Write a commented config for your model and data."""
@@ -83,6 +95,48 @@ def clean(
 
 
 @app.command()
+def fit(
+    folder: Annotated[Path, typer.Argument(help="Held-out images, in class folders or not.")],
+    output: Annotated[Path, typer.Option("--output", "-o")] = Path("guard.safetensors"),
+    model: Annotated[Path | None, typer.Option(help="The pipeline's model file.")] = None,
+    factory: Factory = None,
+    weights: Weights = None,
+    timm: Timm = None,
+    huggingface: HuggingFace = None,
+    mean: Annotated[str | None, typer.Option(help="Such as 0.485,0.456,0.406.")] = None,
+    std: Annotated[str | None, typer.Option(help="Such as 0.229,0.224,0.225.")] = None,
+    resize: Annotated[int | None, typer.Option(help="The side that the network takes.")] = None,
+    transform: Annotated[
+        str | None, typer.Option(help="Steps as in a config: '[{kind: resize, size: 256}, ...]'.")
+    ] = None,
+    labels: Annotated[bool, typer.Option(help="Take subfolders for classes.")] = True,
+    fpr: Annotated[float, typer.Option(help="The rate of false alarms.")] = 0.05,
+    among: RateAmong = None,
+    witness: Annotated[str, typer.Option(help="auto, trained, none or a timm name.")] = "auto",
+    eps: Annotated[str | None, typer.Option(help="The threats' usual budget, as 8/255.")] = None,
+    max_images: Annotated[int, typer.Option(help="Use a sample of this many.")] = 4000,
+    time_budget: Annotated[float | None, typer.Option(help="Stop after so many seconds.")] = None,
+    check_accuracy: Annotated[bool, typer.Option(help="Refuse a model near chance.")] = True,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Make a guard from a model and a folder of images. After Ctrl-C, it resumes."""
+    from relgraph.commands.fitting import fit_command
+
+    options: dict[str, object] = {
+        "mean": mean,
+        "std": std,
+        "resize": resize,
+        "transform": transform,
+        "fpr": fpr,
+    }
+    options |= {"labels": None if labels else "predicted", "among": among, "witness": witness}
+    options |= {"eps": eps, "max_images": max_images, "time_budget": time_budget, "seed": seed}
+    named = ModelOptions(model, factory, weights, timm, huggingface, device)
+    fit_command(folder, named, output, options | {"check_accuracy": check_accuracy})
+
+
+@app.command()
 def scan(
     guard: GuardFile,
     inputs: Annotated[list[Path], typer.Argument(help="Images, folders, .npy or .npz files.")],
@@ -91,9 +145,14 @@ def scan(
         OutputFormat | None,
         typer.Option("--format", help="[default: by the output's suffix, or csv]"),
     ] = None,
+    report: Annotated[Path | None, typer.Option(help="Also a .html of the flagged files.")] = None,
+    fpr: Rate = None,
+    among: RateAmong = None,
     model: ModelFile = None,
     factory: Factory = None,
     weights: Weights = None,
+    timm: Timm = None,
+    huggingface: HuggingFace = None,
     device: Device = "auto",
 ) -> None:
     """Write a verdict for each image.
@@ -103,7 +162,9 @@ def scan(
     from relgraph.commands.scanning import scan_command
 
     as_json = None if output_format is None else output_format == OutputFormat.JSONL
-    counts = scan_command(guard, (model, factory, weights, device), inputs, output, as_json)
+    named = ModelOptions(model, factory, weights, timm, huggingface, device)
+    rate = {"fpr": fpr, "among": among}
+    counts = scan_command(guard, named, inputs, output, as_json, report, rate)
     raise typer.Exit(Exit.SOME_FAILED if counts["failed"] else Exit(bool(counts["flagged"])))
 
 
@@ -111,22 +172,57 @@ def scan(
 def explain(
     guard: GuardFile,
     image: Annotated[Path, typer.Argument(help="An image file.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .png, .pdf or .svg.")] = Path(
-        "explanation.png"
-    ),
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A .html, .png, .pdf or .svg.")
+    ] = Path("explanation.png"),
     graphml: Annotated[Path | None, typer.Option(help="Also write the graph here.")] = None,
     model: ModelFile = None,
     factory: Factory = None,
     weights: Weights = None,
+    timm: Timm = None,
+    huggingface: HuggingFace = None,
     device: Device = "auto",
 ) -> None:
-    """Draw one image's verdict: its heatmap, its graph, and its most unusual nodes."""
+    """Show why one image gets its verdict, as a page or a picture."""
     from relgraph.commands.explaining import explain_command
 
-    print(explain_command(guard, (model, factory, weights, device), image, output, graphml))
+    named = ModelOptions(model, factory, weights, timm, huggingface, device)
+    print(explain_command(guard, named, image, output, graphml))
+
+
+@app.command()
+def evaluate(
+    guard: GuardFile,
+    images: Annotated[Path, typer.Argument(help="Clean images: a folder, an .npz or an .npy.")],
+    attack: Annotated[
+        list[str] | None,
+        typer.Option(help="An attack to run, such as pgd or '{method: pgd, eps: 4/255}'."),
+    ] = None,
+    attacked: Annotated[
+        list[Path] | None, typer.Option(help="Your own attacked copies of the images.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .csv of attacks.")
+    ] = None,
+    fpr: Rate = None,
+    among: RateAmong = None,
+    model: ModelFile = None,
+    factory: Factory = None,
+    weights: Weights = None,
+    timm: Timm = None,
+    huggingface: HuggingFace = None,
+    device: Device = "auto",
+) -> None:
+    """Measure a guard on images that are new to it. --attack and --attacked may be repeated."""
+    from relgraph.commands.evaluating import evaluate_command
+
+    named = ModelOptions(model, factory, weights, timm, huggingface, device)
+    rate = {"fpr": fpr, "among": among}
+    print(evaluate_command(guard, named, images, attack or [], attacked or [], output, rate))
 
 
 def main() -> None:
+    logging.getLogger("relgraph.guard.inputs").addHandler(logging.StreamHandler())
     try:
         app()
     except (RelgraphError, OSError) as error:

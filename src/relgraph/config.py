@@ -24,7 +24,7 @@ from relgraph.entries import NAME_ALONE, Attacks, Detectors, Name, check_names
 from relgraph.errors import InputError, unknown
 from relgraph.graphs.settings import GraphSettings
 from relgraph.models.settings import ModelSettings
-from relgraph.settings import Count, ExistingPath, Index, Positive, Settings, as_list
+from relgraph.settings import Count, ExistingPath, Index, Positive, Settings, Share, as_list
 from relgraph.views.settings import DEFAULT_VIEWS, View
 
 _RESULT_NAMES = ("store", "tables", "logs", "figures", "studies", "by-config", "report.html")
@@ -38,7 +38,15 @@ WitnessName = Annotated[
     Annotated[str, Field(min_length=1)] | None,
     BeforeValidator(lambda given: None if str(given).lower() in ("none", "false") else given),
 ]
+Among = Literal["all", "correct"]
 T = TypeVar("T", bound=BaseModel)
+
+
+class RateSettings(Settings):
+    fpr: Share = 0.05
+    """The share of clean images that the guard flags."""
+    among: Among = "all"
+    """Whether that is a share of all clean images, or of the correctly classified ones."""
 
 
 class Experiment(Settings):
@@ -58,6 +66,8 @@ class Experiment(Settings):
     harmless: Changes = Field(default=list(get_args(ChangeKind)), validate_default=True)
     """The changes that no attacker made, on which false alarms are counted."""
     detectors: Detectors = Field(default=list(DEFAULT_DETECTORS), validate_default=True)
+    guard: RateSettings = RateSettings()
+    """The saved guard's rate of false alarms. The tables keep their own."""
 
     @model_validator(mode="after")
     def _attacks_fit_the_rest(self) -> Self:

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from importlib.util import find_spec
 from typing import Annotated, ClassVar, Protocol, Self, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -60,6 +59,8 @@ class _Entry(BaseModel):
     """Refers to the base class of plug-ins, which is imported only for those."""
     library: ClassVar[tuple[str, str]]
     """A library whose methods work by name, and our module that has a class for each."""
+    through_library: ClassVar[Collection[str]] = ()
+    """The built-in methods that it carries out."""
 
     name: Name
     """Its name in the tables: by default, the method's."""
@@ -117,6 +118,9 @@ class _Entry(BaseModel):
         return kind(**given)
 
     def _kind(self) -> type[Settings]:
+        package = self.library[0]
+        if self.method.startswith(f"{package}:") or self.method in self.through_library:
+            plugins.require_extra(package, package.replace("_", "-"), self.method)
         if self.method in self.built_in:
             return self.built_in[self.method].settings
         if ":" not in self.method:
@@ -125,10 +129,6 @@ class _Entry(BaseModel):
                 f"{unknown(what, self.method, self.built_in)}, {self.library[0]}:NAME, "
                 "or module:Class"
             )
-        if self.method.startswith(f"{self.library[0]}:") and not find_spec(self.library[0]):
-            raise InputError(
-                f"{self.method} needs: pip install {self.library[0].replace('_', '-')}"
-            )
         return plugins.load_subclass(self.reference, self.interface)
 
 
@@ -136,6 +136,7 @@ class AttackEntry(_Entry):
     built_in = ATTACKS | {"adaptive": BuiltIn(AdaptiveSettings, "relgraph.adaptive.attack:evade")}
     interface = "relgraph.attacks.base:Attack"
     library = "torchattacks", "relgraph.attacks.methods.by_name"
+    through_library = "square", "autoattack"
 
     max_images: Count | None = None
     """Attack at most this many held-out images."""

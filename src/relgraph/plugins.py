@@ -75,6 +75,14 @@ def create_timm_model(name: str, **arguments: Any) -> Any:
         raise InputError(f"timm cannot create {name!r}: {error}") from error
 
 
+def require_extra(package: str, extra: str, user: str) -> None:
+    if find_spec(package) is None:
+        raise InputError(
+            f"{user} needs {package}, which is not installed. It comes with relgraph's extra "
+            f'`{extra}`: pip install ".[{extra}]" in a clone'
+        )
+
+
 def import_root(file: Path) -> Path:
     """The folder above the file's outermost package, or else its own."""
     return next(folder for folder in file.parents if not (folder / "__init__.py").exists())

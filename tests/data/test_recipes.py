@@ -17,8 +17,8 @@ from torchvision.transforms import InterpolationMode, v2
 
 from relgraph import Guard, RelgraphError
 from relgraph.data.decoding.recipe import FileSettings, Recipe
-from relgraph.guard.serving import ServingTransform
-from relgraph.guard.tensor_form import TensorForm
+from relgraph.guard.inputs.serving import ServingTransform
+from relgraph.guard.inputs.tensor_form import TensorForm
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SUFFIXES = {

@@ -12,7 +12,6 @@ from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
 
 from relgraph import Guard, RelgraphError
-from relgraph.commands.explaining import explain_image
 from relgraph.commands.scanning import scan_paths
 from tests.stages import digit_guard, digit_model, quick_guard
 
@@ -62,9 +61,9 @@ def test_files_get_the_served_models_prediction(photos, tmp_path, given):
     assert verdicts.flagged.mean() < 0.15
     np.save(tmp_path / "made.npy", own.numpy())
     for path in (photos, tmp_path / "made.npy"):
-        scores = [row["score"] for row in scan_paths(guard, [path], [])]
+        scores = [row["score"] for row, _ in scan_paths(guard, [path], [])]
         np.testing.assert_allclose(scores, verdicts.score, atol=2e-3)
-    assert "predicted class" in explain_image(guard, own[0], tmp_path / "why.png")
+    assert "The model says" in str(guard.explain(own[0]))
 
 
 def test_a_bicubic_resize_of_floats_may_leave_the_unit_range(photos):

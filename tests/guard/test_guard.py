@@ -18,7 +18,8 @@ from relgraph.attacks.drawn.families import FAMILIES
 from relgraph.attacks.harmless import HarmlessChange
 from relgraph.attacks.methods.gradient import Bim
 from relgraph.detectors.statistics.conformal import expected_false_alarms
-from relgraph.guard.sample import Sample
+from relgraph.guard.inputs.given import Given
+from relgraph.guard.inputs.sample import Sample
 from tests.stages import QUICK, digit_guard, digit_model, quick_guard
 
 
@@ -36,7 +37,7 @@ def fresh():
 def test_it_catches_a_new_attack_and_keeps_its_rate_of_false_alarms(guard, fresh):
     model, _, labels = digit_model()
     verdicts = guard.scan(fresh)
-    assert list(verdicts.columns) == ["prediction", "score", "p_value", "flagged"]
+    assert " ".join(verdicts.columns) == "prediction score p_value flagged suggested reason error"
     assert verdicts.prediction.tolist() == model(fresh).argmax(1).tolist()
     assert verdicts.flagged.equals(verdicts.score > guard.threshold)
     low, high = expected_false_alarms(len(guard.detector.calibration), len(fresh), 0.05)
@@ -103,7 +104,7 @@ def test_saving_keeps_the_scores_and_a_file_gets_its_tensors_verdict(guard, fres
     pd.testing.assert_frame_equal(loaded.scan(fresh), guard.scan(fresh), check_exact=True)
     assert str(loaded.summary) == str(guard.summary)
     with safe_open(tmp_path / "guard.safetensors", "numpy") as file:
-        assert '"format_version": 3' in file.metadata()["relgraph"]
+        assert '"format_version": 4' in file.metadata()["relgraph"]
     Image.fromarray((fresh[0, 0] * 255).round().byte().numpy()).convert("RGB").save(
         tmp_path / "0.png"
     )
@@ -142,7 +143,7 @@ def test_two_classes():
 def test_a_loader_sorted_by_class_is_sampled_evenly():
     loader = DataLoader(TensorDataset(torch.rand(1000, 1, 2, 2), torch.arange(1000) // 250), 50)
     with ExitStack() as stack:
-        sample = Sample(loader, None, 200, 0, stack)
+        sample = Sample(Given(loader, None).batches(None), 200, 0, stack)
         positions, labels, _ = map(list, zip(*sample.fingerprint, strict=True))
         assert torch.equal(sample.as_given(np.arange(200)), loader.dataset.tensors[0][positions])
     assert len(sample) == 200 and np.bincount(labels).min() > 35
@@ -163,7 +164,7 @@ def test_calibrating_resets_the_threshold(guard, fresh):
         (lambda x: x * 255, r"outside \[0, 1\]"),
         (lambda x: x.permute(0, 2, 3, 1), r"shape \(N, 1, 8, 8\)"),
         (lambda x: x.long(), "uint8"),
-        (lambda x: "cat.png", "tensor or an array"),
+        (lambda x: 7, "tensor or an array"),
     ],
 )
 def test_bad_images_get_an_error_and_no_verdict(guard, fresh, spoil, message):
@@ -179,7 +180,7 @@ def test_bad_images_get_an_error_and_no_verdict(guard, fresh, spoil, message):
         ({"attacks": ["fgsn"]}, "Did you mean 'fgsm'"),
         ({"attacks": [{"method": "fgsm", "eps": 1e-9, "quantize": False}]}, "no attack fooled"),
         ({"attacks": [{"method": "fgsm", "eps": 1e-3}]}, "allows no change"),
-        ({"attacks": ["transfer"]}, "need the pipeline"),
+        ({"attacks": ["transfer"]}, "needs a second `model` with weights"),
         ({"evidence": {"textures": True}}, "Did you mean 'texture'"),
         ({"evidence": {"witness": True}}, "`witness` is None"),
         ({"evidence": {"grad-cam": True}}, "no heatmap for the evidence `grad-cam`"),

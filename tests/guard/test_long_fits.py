@@ -11,8 +11,9 @@ import pytest
 import torch
 
 from relgraph import Guard
-from relgraph.guard import sample
 from relgraph.guard.fitting import Fitting
+from relgraph.guard.inputs import sample
+from relgraph.guard.inputs.given import Given
 from tests.memory import peak_growth
 from tests.stages import QUICK, digit_model
 
@@ -93,6 +94,8 @@ def test_a_large_sample_is_not_held_in_memory(monkeypatch):
     monkeypatch.setattr(sample, "_MOST_BYTES_IN_MEMORY", 1 << 20)
     loader = ((torch.rand(8, 3, 224, 224), torch.zeros(8)) for _ in range(80))
     with ExitStack() as stack:
-        drawn, peak = peak_growth(lambda: sample.Sample(loader, None, 600, 0, stack))
+        drawn, peak = peak_growth(
+            lambda: sample.Sample(Given(loader, None).batches(None), 600, 0, stack)
+        )
         assert len(drawn) == 600 and 0.49 < drawn.as_given(np.array([599])).mean() < 0.51
     assert peak < 120e6  # of 360 MB

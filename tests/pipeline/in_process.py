@@ -8,6 +8,7 @@ from relgraph.pipeline.running import load_job
 _FILES = {
     "datasets": {"dataset": "dataset.zip"},
     "downloads": {"dataset": "dataset.zip"},
+    "published": {"weights": "weights.safetensors"},
     "models": {"model": "model.safetensors"},
     "references": {"activations": "activations.zip"},
     "witnesses": {"witness": "witness.safetensors"},

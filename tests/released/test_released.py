@@ -45,6 +45,7 @@ def test_a_model_an_adversarial_set_and_graphs_mean_the_same(model, copies):
         ("v1", lambda image: ImageOps.fit(image, (8, 8), Image.Resampling.BICUBIC)),
         ("v2", transforms.Compose([transforms.Resize(9), transforms.CenterCrop(8)])),
         ("v3", transforms.Compose([transforms.Resize(9), transforms.CenterCrop(8)])),
+        ("v4", transforms.Compose([transforms.Resize(9), transforms.CenterCrop(8)])),
     ],
 )
 def test_a_guard_gives_its_old_verdicts(model, copies, tmp_path, version, resized):
@@ -63,5 +64,8 @@ def test_a_guard_gives_its_old_verdicts(model, copies, tmp_path, version, resize
         # Another CPU's rounding may swap an edge at a cutoff, which moves a few scores a little.
         gaps = (verdicts.score - expected.score).abs()
         assert gaps.median() < 1e-3 and gaps.max() < 0.05
+        own.explain(copies.read("image")[0]).save(tmp_path / "why.html")
+        assert "False alarms" in str(own.summary) and own.drift(verdicts).drifted
+        assert (verdicts.reason != "")[verdicts.flagged].all()
         found = own.read_image(tmp_path / "large.png")[0]
         np.testing.assert_array_equal(found, np.asarray(resized(image)) / np.float32(255))

@@ -27,10 +27,11 @@ dependencies:
       - tabulate>=0.9
       - timm>=1.0.21
       - torch>=2.11
-      - torchattacks==3.5.1
       - torchvision>=0.26
       - tqdm>=4.66
       - typer>=0.16
       - zarr>=3.1
       - adversarial-robustness-toolbox>=1.20
+      - transformers>=5
       - pytorch-ood>=0.4
+      - torchattacks==3.5.1

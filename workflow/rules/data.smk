@@ -1,5 +1,28 @@
+rule download_weights:
+    """Fetch a published model's weights, on the submit host."""
+    output:
+        weights="results/store/published/{digest}/weights.safetensors",
+    log:
+        "results/logs/published/{digest}.log",
+    localrule: True
+    conda:
+        "../envs/relgraph.yaml"
+    threads: 1
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+    params:
+        task=plan.task,
+    message:
+        "{params.task.label}"
+    script:
+        "../scripts/run_job.py"
+
+
 rule prepare_dataset:
     """Decode and split a user's images."""
+    input:
+        published=made_by(rules.download_weights.output.weights),
     output:
         dataset="results/store/datasets/{digest}/dataset.zip",
     log:

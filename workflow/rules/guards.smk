@@ -3,6 +3,7 @@ rule pack_guard:
     input:
         dataset=dataset_file,
         model=made_by(rules.train_model.output.model),
+        images=made_by(rules.attack_images.output.images),
         graphs=made_by(rules.extract_graphs.output.graphs),
         detector=detector_files,
         scores=score_files,

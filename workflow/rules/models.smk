@@ -1,24 +1,3 @@
-rule download_weights:
-    """Fetch a timm model's published weights, on the submit host."""
-    output:
-        weights="results/store/published/{digest}/weights.safetensors",
-    log:
-        "results/logs/published/{digest}.log",
-    localrule: True
-    conda:
-        "../envs/relgraph.yaml"
-    threads: 1
-    resources:
-        mem_mb=plan.memory,
-        runtime=plan.minutes,
-    params:
-        task=plan.task,
-    message:
-        "{params.task.label}"
-    script:
-        "../scripts/run_job.py"
-
-
 rule train_model:
     """Train a classifier or adopt given weights, and check its accuracy."""
     input:

@@ -73,7 +73,9 @@ def _note_saturation(
     after: Sequence[Tensor],
 ) -> None:
     """Only steps on the classes' scores count, and not a ReLU on maps that are then pooled."""
-    if before[0] is not None and after[0].squeeze().ndim <= 2 and shape[1] in after[0].shape[1:]:
+    if before[0] is None or after[0].squeeze().ndim > 2:
+        return
+    if shape[1] in after[0].shape[1:] or (shape[1] == 2 and after[0].numel() == shape[0]):
         is_flat = before[0].abs() < _LEAST_SLOPE * after[0].abs()
         if name in _ALWAYS_SATURATE or is_flat.any():
             found.append(name)

@@ -4,19 +4,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 import torch
-from torch import nn
 
-from relgraph import plugins
-from relgraph.attacks.base import Attack
-from relgraph.attacks.built_in import check_feasible, most_runs, threat_of
-from relgraph.attacks.checked import batch_seed, images_and_labels, prepare_attack, run_attack
+from relgraph.attacks.built_in import most_runs, threat_of
+from relgraph.attacks.checked import batch_seed
 from relgraph.attacks.drawn.families import FOR_FITTING, FOR_TESTING
 from relgraph.attacks.drawn.inputs import draw_inputs, drawing_size
-from relgraph.attacks.methods.base import Means
 from relgraph.data.split import Part
 from relgraph.detectors.base import Detector
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
@@ -36,12 +31,12 @@ from relgraph.entries import AttackEntry
 from relgraph.errors import InputError, UndefinedDetectorError
 from relgraph.graphs.extractor import why_no_graphs
 from relgraph.graphs.layout import Layout
-from relgraph.graphs.store import degree_columns
-from relgraph.guard.state import IMAGES_FOR_PROFILE
-from relgraph.guard.steps import Step, steps_over
-from relgraph.guard.summary import HeldBack
+from relgraph.guard.attacking import Attacker, NamedAttack
+from relgraph.guard.explanation.paths import IMAGES_FOR_USUAL_PATHS, path_columns, usual_paths
+from relgraph.guard.records import HeldBack, Judged
+from relgraph.guard.steps import TALLY, Step, steps_over
 from relgraph.runtime import batch_size, predict_logits
-from relgraph.storage.tables import Chain, MemoryTable, SideBySide, Table, image_shape
+from relgraph.storage.tables import Chain, SideBySide, Table, image_shape
 from relgraph.storage.tensors import Arrays
 
 # No name of an attack has a slash.
@@ -57,7 +52,7 @@ class Fitting:
     detector: Detector
     extractor: EvidenceExtractor
     sample: Table
-    attacks: Sequence[AttackEntry]
+    attacks: Sequence[NamedAttack]
     eps: float | None
     """Around which threats are drawn. None where `attacks` take their place."""
     levels: int | None
@@ -76,54 +71,66 @@ class Fitting:
             yield from steps_over(
                 self._part(Part.REFERENCE), size, _REFERENCE, forward, self._record
             )
-        if self._layout is not None and "graphs" not in self.detector.needs:
-            rows = self._part(Part.FIT).select(slice(IMAGES_FOR_PROFILE))
-            yield from steps_over(rows, size, _NORMAL, _PASSES_PER_GRAPH * forward, self._degrees)
+        if self.layout is not None:
+            rows = self._part(Part.FIT).select(slice(IMAGES_FOR_USUAL_PATHS))
+            yield from steps_over(rows, size, _NORMAL, _PASSES_PER_GRAPH * forward, self._paths)
         yield from self._drawing(Part.TEST, FOR_TESTING)
         if self.detector.learns_from_attacks:
             yield from self._drawing(Part.FIT, FOR_FITTING)
-        for entry in self.attacks:
-            yield from self._attacking(entry, held_out.select(slice(entry.max_images)))
+        for named in self.attacks:
+            yield from self._attacking(named, held_out.select(slice(named.entry.max_images)))
 
-    def learn(self, outputs: Mapping[str, Table]) -> tuple[FittedDetector, HeldBack]:
-        sets = self._sets(outputs)
+    def learn(self, outputs: Mapping[str, Table]) -> FittedDetector:
         try:
-            fitted = fit_detector(self.detector, sets, outputs.get(_REFERENCE), self.seed)
+            return fit_detector(
+                self.detector, self._sets(outputs), outputs.get(_REFERENCE), self.seed
+            )
         except UndefinedDetectorError as error:
             raise InputError(
                 "no attack fooled the model: give a larger `eps`, or other `attacks`"
             ) from error
-        return fitted, self._held_back(fitted, sets)
 
     def _sets(self, outputs: Mapping[str, Table]) -> list[InputSet]:
         """The clean one comes first."""
-        clean = Evidence(outputs[CLEAN], self._layout, self.extractor.model)
+        clean = Evidence(outputs[CLEAN], self.layout, self.extractor.model)
         drawn = drawn_sets(replace(clean, table=outputs[_DRAWN]))
         named = [
             InputSet(entry.name, Role.ATTACKED, replace(clean, table=outputs[entry.name]))
-            for entry in self.attacks
+            for entry in self._entries
         ]
         return [InputSet(CLEAN, Role.CLEAN, clean), *(drawn if self.eps else drawn[:1]), *named]
 
-    def normal_graphs(self, outputs: Mapping[str, Table]) -> Evidence:
-        """Clean degrees. `relgraph explain` draws a graph even if the detector uses none."""
-        return Evidence(outputs.get(_NORMAL, outputs[CLEAN].where("part", Part.FIT)), self._layout)
+    def usual_paths(self, outputs: Mapping[str, Table]) -> Arrays:
+        """An explanation draws a graph even if the detector reads none."""
+        return usual_paths(outputs[_NORMAL]) if _NORMAL in outputs else {}
 
-    def _held_back(self, fitted: FittedDetector, sets: Sequence[InputSet]) -> HeldBack:
+    def records(
+        self, fitted: FittedDetector, outputs: Mapping[str, Table], has_labels: bool
+    ) -> tuple[Judged, HeldBack]:
+        """The calibration images, and the held-back ones."""
+        sets = self._sets(outputs)
         scores = {each.name: fitted.score(each.evidence.part(Part.TEST)) for each in sets}
-        labels = sets[0].evidence.part(Part.TEST).table.read("label")
-        threats = {entry.name: entry.description() for entry in self.attacks}
-        for name, family in DRAWN_FAMILIES.items() if self.eps else ():
+        threats = {
+            entry.name: entry.description() | {"n_tried": _tally(outputs, entry.name)[0]}
+            for entry in self._entries
+        }
+        for at, (name, family) in enumerate(DRAWN_FAMILIES.items() if self.eps else (), 1):
             threats[family] = {"method": "drawn", "family": family, "eps": self.eps}
-            scores[family] = scores[name]
-        attacked = {name: scores[name] for name in threats}
-        return HeldBack(scores[CLEAN], labels, attacked, threats, scores[CHANGED])
+            threats[family]["n_tried"], scores[family] = _tally(outputs, _DRAWN)[at], scores[name]
+        calibration, clean = (
+            Judged.from_table(values, outputs[CLEAN].where("part", part), has_labels)
+            for values, part in ((fitted.calibration, Part.CALIBRATION), (scores[CLEAN], Part.TEST))
+        )
+        attacked, classes = {n: scores[n] for n in threats}, np.unique(outputs[CLEAN].read("label"))
+        return calibration, HeldBack(clean, attacked, threats, scores[CHANGED], classes)
 
     def _drawing(self, part: Part, counts: tuple[int, int]) -> Iterator[Step]:
         def work(batch: Table, index: int) -> Arrays:
             seed = batch_seed(self.seed, index, int(part != Part.FIT))
-            model = self.extractor.model
-            return self._measure(draw_inputs(model, batch, counts, self.eps, self.levels, seed))
+            drawn = draw_inputs(self.extractor.model, batch, counts, self.eps, self.levels, seed)
+            families = drawn.where("part", Part.TEST).read("family")
+            tried = np.bincount(families, minlength=1 + len(DRAWN_FAMILIES))
+            return self._measure(drawn.where("is_usable", 1)) | {TALLY: tried}
 
         forward, evidence = self._seconds
         each = _SHARE_KEPT * evidence + forward
@@ -133,24 +140,21 @@ class Fitting:
             self._part(part), size, _DRAWN, counts[0] * each + counts[1] * threat, work, part.name
         )
 
-    def _attacking(self, entry: AttackEntry, sources: Table) -> Iterator[Step]:
+    def _attacking(self, named: NamedAttack, sources: Table) -> Iterator[Step]:
         model, learns = self.extractor.model, self.detector.learns_from_attacks
-        created, means = (
-            plugins.create(entry.reference, entry.options),
-            Means(self._part(Part.REFERENCE)),
-        )
-        attack = prepare_attack(created, model, means, self.seed)
-        grid = None if entry.quantize is False else self.levels
-        check_feasible(attack, cast(tuple[int, int], self._shape[1:]), grid)
+        attacker = Attacker.of(named, model, self._part(Part.REFERENCE), self.levels, self.seed)
+        attack, entry = attacker.attack, named.entry
         used = (Part.FIT, Part.TEST) if learns else (Part.TEST,)
         # A random start depends on the batch, so such an attack gets the pipeline's batches.
         repeats = attack.is_deterministic and not threat_of(attack).is_targeted
         sources = sources.where("part", *used) if repeats or not learns else sources
 
         def work(batch: Table, index: int) -> Arrays:
-            if len(batch):
-                batch = _copies(attack, model, grid, self.seed, batch, index).where("part", *used)
-            return self._measure(batch)
+            if not len(batch):
+                return self._measure(batch) | {TALLY: np.zeros(1, np.int64)}
+            copies = attacker.copies(batch, index).where("part", *used)
+            tried = copies.where("part", Part.TEST).read("is_tried").sum(keepdims=True)
+            return self._measure(copies.where("is_usable", 1)) | {TALLY: tried}
 
         forward, evidence = self._seconds
         each = attack.passes * most_runs(attack) * forward / 2 + _SHARE_KEPT * evidence
@@ -167,15 +171,20 @@ class Fitting:
             parts.append(replace(evidence, table=SideBySide(evidence.table, batch)).statistics())
         # Activations take most of the memory, and are seldom read.
         are_read = {"activations", "distances"} & set(self.detector.kinds)
-        names = [name for name in parts[0] if are_read or not name.startswith(_OF_ACTIVATIONS)]
+        unread = ("is_",) if are_read else ("is_", *_OF_ACTIVATIONS)
+        names = [name for name in parts[0] if not name.startswith(unread)]
         return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
     def _record(self, batch: Table, index: int) -> Arrays:
         table = Chain(list(reference_activations(self.extractor.model, batch)))
         return {name: table.read(name) for name in table.columns}
 
-    def _degrees(self, batch: Table, index: int) -> Arrays:
-        return cast(Arrays, degree_columns(self.extractor.graphs(batch.read("image"))))
+    def _paths(self, batch: Table, index: int) -> Arrays:
+        return path_columns(self.extractor.graphs(batch.read("image")))
+
+    @property
+    def _entries(self) -> list[AttackEntry]:
+        return [named.entry for named in self.attacks]
 
     def _part(self, *parts: Part) -> Table:
         return self.sample.where("part", *parts)
@@ -185,7 +194,7 @@ class Fitting:
         return image_shape(self.sample)
 
     @cached_property
-    def _layout(self) -> Layout | None:
+    def layout(self) -> Layout | None:
         if why_no_graphs(self.extractor.model, self.extractor.graph, self._shape):
             return None
         return self.extractor.graphs(torch.zeros(0, *self._shape)).layout
@@ -203,20 +212,11 @@ class Fitting:
         return forward, evidence
 
 
+def _tally(outputs: Mapping[str, Table], name: str) -> list[int]:
+    return list(map(int, outputs[f"{name}/{TALLY}"].read(TALLY).sum(0)))
+
+
 def _timed(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
-
-
-def _copies(
-    attack: Attack, model: nn.Module, levels: int | None, seed: int, batch: Table, index: int
-) -> Table:
-    """The successful ones."""
-    images, labels = images_and_labels(batch)
-    inside = images.clamp(0, 1)  # a transform's resizing may overshoot, in copies as well
-    outcome = run_attack(attack, model, inside, labels, batch_seed(seed, index), levels)
-    copies, success = outcome.images + (images - inside), outcome.success
-    if not torch.equal(images, inside):
-        success &= predict_logits(model, copies, len(copies)).argmax(1) != labels
-    return SideBySide(MemoryTable({"image": copies.numpy()}), batch).select(success.numpy())

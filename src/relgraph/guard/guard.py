@@ -1,39 +1,56 @@
 """A detector for one model: fit it, save it, and get a verdict per image."""
 
+import logging
 import math
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from relgraph.config import parse_settings
-from relgraph.data.duplicates import Seen, image_digests
+from relgraph.config import Among, RateSettings, parse_settings
+from relgraph.data.decoding.files import MAX_PIXELS, ImageFile, Limits
+from relgraph.data.sources.image_files import image_files
+from relgraph.detectors.fitted import FittedDetector
 from relgraph.errors import CalibrationError, InputError
+from relgraph.guard.assessment import Assessment
+from relgraph.guard.attacking import parse_attacks
 from relgraph.guard.checkpoint import Checkpoint
-from relgraph.guard.images import image_batches, refuse_dropped_images
-from relgraph.guard.model_identity import (
-    refuse_a_changed_model,
-    witness_preprocessing,
-    wrap,
-)
-from relgraph.guard.sample import Sample, images_to_calibrate
-from relgraph.guard.serving import ServingTransform
-from relgraph.guard.setup import Options, identity_of, preprocessing_of, set_up
+from relgraph.guard.drift import Drift, drift_of
+from relgraph.guard.evaluation import measure
+from relgraph.guard.inputs.containers import as_batch, refuse_dropped_images
+from relgraph.guard.inputs.given import Given
+from relgraph.guard.inputs.preparing import prepare
+from relgraph.guard.inputs.sample import images_to_calibrate
+from relgraph.guard.inputs.stream import MAX_BYTES, Errors, as_folder, pieces_of
+from relgraph.guard.ledger import Ledger
+from relgraph.guard.model_identity import refuse_a_changed_model, witness_preprocessing
+from relgraph.guard.module import GuardedModel
+from relgraph.guard.options import Options
+from relgraph.guard.records import Calibration, HeldBack
+from relgraph.guard.setup import identity_of, set_up
 from relgraph.guard.state import GuardState
 from relgraph.guard.steps import Deadline, run_steps
 from relgraph.guard.summary import Summary
+from relgraph.guard.verdicts import verdicts_of
 from relgraph.runtime import undisturbed
 from relgraph.settings import Json
 from relgraph.views.settings import DEFAULT_VIEWS
 from relgraph.views.store import KEY_BYTES
+
+if TYPE_CHECKING:
+    from relgraph.guard.explanation.explanation import Explanation
+
+_log = logging.getLogger(__name__)
 
 
 class Guard(GuardState):
@@ -50,6 +67,8 @@ class Guard(GuardState):
         labels: object = None,
         fpr: float = 0.05,
         *,
+        among: Among = "all",
+        classes: Sequence[str] | None = None,
         transform: object = None,
         eps: float | str | None = None,
         attacks: Sequence[str | Json] | None = None,
@@ -74,9 +93,13 @@ class Guard(GuardState):
     ) -> Self:
         """Attack held-out images, fit a detector to them, and calibrate it.
 
-        `images` are NCHW, as uint8 or as floats in [0, 1]; or a DataLoader of (images, labels).
+        `images` are a folder, a Dataset, a DataLoader, a list of files, or NCHW as uint8 or as
+        floats in [0, 1]. Without labels, or with `labels="predicted"`, the model's own predictions
+        stand in for them. `fpr` is a share of "all" clean images, or `among` the "correct" ones.
+        `classes` names the model's outputs.
         `transform` says how a file becomes an input: a torchvision pipeline, or timm's or a
-        Hugging Face processor's settings. By default it is the loader's own. Tensors are taken as
+        Hugging Face processor's settings. By default it is the dataset's own, or for files the
+        one that the model is published with. Tensors are taken as
         already made, with or without its Normalize. `white`, `background`, `upright` and `crop`
         also bear on files. `attacks`, `views` and `graph` are written as in a config. Without
         `attacks`, threats are drawn around `eps`, which by default suits the model. `witness` is
@@ -94,66 +117,162 @@ class Guard(GuardState):
         options = parse_settings(Options, {k: v for k, v in given.items() if v is not None})
         if transform is not None and crop is not None:
             raise InputError("give either a `transform` or `crop`")
-        if any(e.path or e.is_adaptive or e.is_transfer for e in options.attacks or ()):
-            raise InputError("`adaptive`, `transfer` and sets made elsewhere need the pipeline")
+        named = parse_attacks(attacks) if attacks is not None else []
         end = time.monotonic() + (options.time_budget or math.inf)
-        served = ServingTransform(transform, images)
         with ExitStack() as stack:
-            drawn = Sample(images, labels, options.max_images, options.seed, stack)
-            form = served.tensor_form(extremes := drawn.extremes(), options, options.crop)
-            form.to_unit(extremes)  # refuses values out of range before any work is done
-            sample = drawn.split(form, options.fpr, options.seed)
+            prepared = prepare(model, images, labels, transform, options, stack)
             stack.enter_context(undisturbed())
-            classifier = wrap(model, **preprocessing_of(model, options, served))
-            fitting = set_up(classifier, sample, options, witness, check_accuracy)
-            identity = drawn.fingerprint, repr(form), identity_of(fitting, options)
+            fitting = set_up(prepared, options, named, witness)
+            identity = prepared.fingerprint, identity_of(fitting, options)
             checkpoint = stack.enter_context(Checkpoint(identity, options.resume))
             key = np.frombuffer(secrets.token_bytes(KEY_BYTES), np.uint8)
             key = checkpoint.steps.setdefault("/views", {"key": key})["key"]
             extractor = replace(fitting.extractor, key=key.tobytes())
             fitting = replace(fitting, extractor=extractor)
-            deadline = Deadline(end, images_to_calibrate(options.fpr) / len(sample))
+            deadline = Deadline(end, images_to_calibrate(options.fpr) / len(prepared.sample))
             outputs, share = run_steps(list(fitting.steps()), checkpoint, deadline, progress)
-            fitted, held_back = fitting.learn(outputs)
-            fitted, normal = replace(fitted, fpr=options.fpr), fitting.normal_graphs(outputs)
-            own = witness if isinstance(witness, nn.Module) and extractor.witness else None
-            guard = cls.assemble(fitted, extractor, form, held_back, normal, model, own)
-        if progress and share < 1:
-            print(f"There was time for {share:.0%} of the images.")
+            fitted = replace(fitting.learn(outputs), fpr=options.fpr)
+            judged, held_back = fitting.records(fitted, outputs, prepared.has_labels)
+            guard = cls.assemble(
+                fitted,
+                extractor,
+                prepared.form,
+                Calibration(judged, options.among, may_borrow=True),
+                held_back,
+                prepared.class_names,
+                fitting.layout,
+                fitting.usual_paths(outputs),
+                model,
+                witness if isinstance(witness, nn.Module) and extractor.witness else None,
+            )
+        report = f"There was time for {share:.0%} of the images.\n" * (share < 1) + str(
+            guard.summary
+        )
+        _log.info("%s", report)
         if progress:
-            print(guard.summary)
+            print(report)
         return guard
 
-    def scan(self, images: object) -> pd.DataFrame:
-        """Give a row per image, with its prediction, score, p_value and whether it is flagged."""
-        detector = self.detector  # one calibration throughout, even if another thread resets it
-        try:
-            detector.check_calibration()
-        except CalibrationError as error:
-            raise InputError(
-                f"this guard can flag nothing, since {error}. Call `calibrate`"
-            ) from None
+    def scan(
+        self,
+        images: object,
+        *,
+        errors: Errors = None,
+        max_bytes: float = MAX_BYTES,
+        max_pixels: int = MAX_PIXELS,
+    ) -> pd.DataFrame:
+        """Give a row per image: prediction, score, p_value, flagged, suggested, reason and error.
+
+        It takes PIL images, encoded bytes, open files and paths, alone or in a list; a folder; and
+        tensors, arrays and loaders. A file that cannot be judged raises if it is given alone, and
+        among others gets a flagged row with its `error`. A bad tensor raises. `errors="flag"` or
+        `"raise"` treats them all alike. A file over `max_bytes` or `max_pixels` is not decoded.
+        """
+        if errors not in (None, "flag", "raise"):
+            raise InputError(f'errors is "flag", "raise" or None, not {errors!r}')
         refuse_dropped_images(images)
-        predictions, scores = self._score(self._batches(images))
-        columns = {"prediction": predictions, "score": scores, "p_value": detector.p_values(scores)}
-        return pd.DataFrame(columns | {"flagged": detector.flags(scores)})
+        detector, size = self._ready_detector(), self.extractor.batch_size(self.form.recipe.shape)
+        if folder := as_folder(images):
+            images = files = list(image_files(folder))
+        verdicts = verdicts_of(
+            pieces_of(images, self.form, size, errors, Limits(max_bytes, max_pixels)),
+            lambda batch: Assessment(self.extractor, detector, batch).columns(),
+            size,
+            self.class_names,
+        )
+        return verdicts.assign(file=list(map(str, files))) if folder else verdicts
 
-    def calibrate(self, images: object, fpr: float | None = None) -> None:
-        """Reset the threshold from clean images, which need no labels and must be new to it."""
-        fpr = self.fpr if fpr is None else fpr
-        if not 0 < fpr < 1:
-            raise InputError(f"fpr is a share between 0 and 1, not {fpr!r}")
-        seen = Seen()
-        distinct = (b[seen.are_new(image_digests(b.numpy()))] for b in self._batches(images))
-        self.detector = self.detector.calibrated(self._score(distinct)[1], fpr)
+    def module(self) -> nn.Module:
+        """The model and the guard as one module, from a tensor of images to a `Guarded`."""
 
-    def read_image(self, path: str | Path) -> torch.Tensor:
-        """Decode a file as `relgraph scan` does, to the CHW tensor that `scan` takes."""
-        return torch.from_numpy(self.form.from_unit(self.form.recipe.read(Path(path))))
+        def assess(images: torch.Tensor) -> Iterator[Assessment]:
+            detector, shape = self._ready_detector(), self.form.recipe.shape
+            for batch in as_batch(images, shape).split(self.extractor.batch_size(shape)):
+                yield Assessment(self.extractor, detector, self.form.to_unit(batch))
+
+        witness = self.extractor.witness
+        return GuardedModel(assess, self.extractor.model, *([witness.network] if witness else []))
+
+    def explain(self, image: object) -> "Explanation":
+        """Show why one image gets its verdict. It takes whatever `scan` takes."""
+        from relgraph.guard.explanation.explanation import Explanation  # slow to import
+
+        pieces = pieces_of(image, self.form, 2, "raise", Limits(MAX_BYTES))
+        found = [piece.images for piece in islice(pieces, 2) if piece.images is not None]
+        if sum(map(len, found)) != 1:
+            raise InputError("`explain` takes one image")
+        return Explanation(self, self._ready_detector(), found[0])
+
+    def calibrate(
+        self,
+        images: object = None,
+        fpr: float | None = None,
+        *,
+        labels: object = None,
+        among: Among | None = None,
+    ) -> None:
+        """Reset the threshold from the stored scores, or from clean images that are new to it.
+
+        With `among="correct"`, `fpr` is a share of the correctly classified images, and not of
+        "all". That needs labels, and giving `labels` chooses it. Otherwise it stays as it is.
+        """
+        is_labelled = labels is not None and not isinstance(labels, str)
+        among = among or ("correct" if is_labelled else self.calibration.among)
+        rate = parse_settings(
+            RateSettings, {"fpr": self.fpr if fpr is None else fpr, "among": among}
+        )
+        if images is not None:
+            self._refuse_changed_networks()
+            judged = Ledger(self, Given(images, labels)).whole(distinct=True)
+            self.set_rate(Calibration(judged, rate.among, may_borrow=False), rate.fpr)
+        elif labels is None:
+            self.set_rate(replace(self.calibration, among=rate.among), rate.fpr)
+        else:
+            raise InputError("`labels` need their `images`")
+
+    def evaluate(
+        self,
+        images: object,
+        labels: object = None,
+        attacks: object = None,
+        *,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> Summary:
+        """Measure the guard on clean images that are new to it, and on attacked copies of those.
+
+        `images` and `labels` are as for `fit`. `attacks` lists attacks to run, as in a config, or
+        names copies of your own, as in {"mine": copies}. Those are one for each image, in the same
+        order or under the same file names; or else (copies, labels), or an `AdversarialSet`.
+        """
+        refuse_dropped_images(images)
+        self._ready_detector()
+        return self._summary(measure(self, Given(images, labels), attacks, seed, progress))
+
+    def drift(self, verdicts: object, rate: float = 0.01) -> Drift:
+        """Test whether recent traffic still looks like the images of calibration.
+
+        `verdicts` are the rows of earlier scans, or images to scan now. Where nothing has changed,
+        the chance of a warning is at most `rate`.
+        """
+        if not 0 < rate < 1:
+            raise InputError(f"rate is a share between 0 and 1, not {rate!r}")
+        if (
+            isinstance(verdicts, list | deque)
+            and verdicts
+            and isinstance(verdicts[0], pd.DataFrame)
+        ):
+            verdicts = pd.concat(verdicts)
+        table = verdicts if isinstance(verdicts, pd.DataFrame) else self.scan(verdicts)
+        return drift_of(table, self.calibration.images, self.threshold, rate)
+
+    def read_image(self, file: object) -> torch.Tensor:
+        """Decode a file as `scan` does, to the CHW tensor that it would judge."""
+        return torch.from_numpy(self.form.from_unit(self.form.recipe.read(ImageFile(file))))
 
     @property
     def fpr(self) -> float:
-        """The share of clean images that is flagged."""
+        """The share of clean images that is flagged, or of the correctly classified ones."""
         return self.detector.fpr
 
     @property
@@ -164,17 +283,28 @@ class Guard(GuardState):
     @property
     def summary(self) -> Summary:
         """The threats that were measured, and the results on held-back images."""
-        return Summary.of(self.held_back, self.detector, self.extractor.witness)
+        return self._summary(self.held_back)
 
-    def _batches(self, images: object) -> Iterator[torch.Tensor]:
-        size = self.extractor.batch_size(self.form.recipe.shape)
-        yield from image_batches(images, self.form, size)
+    def _summary(self, measured: HeldBack) -> Summary:
+        witness = self.extractor.witness
+        return Summary.of(measured, self.detector, witness, self.n_classes, self.class_names)
 
-    def _score(self, batches: Iterable[torch.Tensor]) -> tuple[np.ndarray, np.ndarray]:
+    def _ready_detector(self) -> FittedDetector:
+        """One calibration for a whole call, even if another thread resets it."""
+        detector = self.detector
+        try:
+            detector.check_calibration()
+        except CalibrationError as error:
+            raise InputError(
+                f"this guard can flag nothing, since {error}. Call `calibrate`"
+            ) from None
+        self._refuse_changed_networks()
+        return detector
+
+    def _refuse_changed_networks(self) -> None:
         refuse_a_changed_model(self.given_model, self.extractor.model.preprocessing, self.probes)
         if self.given_witness is not None:
             preprocessing = witness_preprocessing(self.extractor.model)
             refuse_a_changed_model(
                 self.given_witness, preprocessing, self.witness_probes, "witness"
             )
-        return self.extractor.predict_and_score(self.detector, batches)

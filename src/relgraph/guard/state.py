@@ -1,6 +1,6 @@
 """What a guard consists of, and its file."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self, get_args
 
@@ -12,14 +12,13 @@ from relgraph.data.decoding.recipe import Recipe
 from relgraph.data.decoding.steps import AnyStep, Fit
 from relgraph.detectors.built_in import DETECTORS, EvidenceKind
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
-from relgraph.detectors.evidence.sets import Evidence
 from relgraph.detectors.fitted import FittedDetector
-from relgraph.detectors.statistics.profiles import class_profile
 from relgraph.detectors.witness.networks import Witness
 from relgraph.errors import InputError, StoreError
 from relgraph.graphs.layout import Layout
 from relgraph.graphs.settings import GraphSettings
 from relgraph.graphs.store import stored_layout
+from relgraph.guard.inputs.tensor_form import TensorForm
 from relgraph.guard.model_identity import (
     make_probes,
     refuse_another_model,
@@ -27,8 +26,7 @@ from relgraph.guard.model_identity import (
     witness_preprocessing,
     wrap,
 )
-from relgraph.guard.summary import HeldBack
-from relgraph.guard.tensor_form import TensorForm
+from relgraph.guard.records import Calibration, HeldBack, Judged
 from relgraph.models.networks import Classifier
 from relgraph.runtime import device_of, undisturbed
 from relgraph.settings import Json
@@ -36,8 +34,7 @@ from relgraph.storage.header import Format
 from relgraph.storage.tensors import Arrays, read_tensors, under_prefix, with_prefix, write_tensors
 from relgraph.views.settings import View
 
-GUARD = Format("guard", 3, is_private=True)
-IMAGES_FOR_PROFILE = 500
+GUARD = Format("guard", 4, is_private=True)
 
 
 @dataclass(eq=False, repr=False)
@@ -45,11 +42,15 @@ class GuardState:
     detector: FittedDetector
     extractor: EvidenceExtractor
     form: TensorForm
+    calibration: Calibration
+    """All its images. The detector has the scores of those that the rate is counted among."""
     held_back: HeldBack
+    class_names: list[str] | None
+    """The name of each of the model's outputs, where they are known. You may set them."""
     layout: Layout | None
     """Of the model's graphs. None, with an empty `profile`, if it has none."""
     profile: Arrays
-    """Each class's normal degrees."""
+    """Each class's usual paths. Before version 4, it had degrees instead."""
     probes: Arrays
     given_model: nn.Module
     """As the user holds it, and may still change it. It is not saved."""
@@ -63,28 +64,31 @@ class GuardState:
         detector: FittedDetector,
         extractor: EvidenceExtractor,
         form: TensorForm,
+        calibration: Calibration,
         held_back: HeldBack,
-        normal: Evidence,
+        class_names: list[str] | None,
+        layout: Layout | None,
+        profile: Arrays,
         given_model: nn.Module,
         given_witness: nn.Module | None = None,
     ) -> Self:
-        """A short calibration borrows held-back images, which the fit has not seen either."""
-        count = min(detector.n_missing, len(held_back.clean) - 1)
-        scores = np.concatenate([detector.calibration, held_back.clean[:count]])
-        rest = replace(held_back, clean=held_back.clean[count:], labels=held_back.labels[count:])
-        probes, profile = make_probes(extractor.model, form.recipe.shape), {}
-        if normal.layout is not None:
-            rows = normal.table.select(slice(IMAGES_FOR_PROFILE))
-            n_classes = normal.layout.sizes[0]
-            profile = class_profile(rows.read("degree"), rows.read("prediction"), n_classes)
-        detector = detector.calibrated(scores, detector.fpr)
-        witness = extractor.witness if given_witness is not None else None
-        given = (
-            given_model,
-            given_witness,
-            make_probes(witness.network, form.recipe.shape) if witness else {},
+        witness, shape = extractor.witness if given_witness is not None else None, form.recipe.shape
+        records = calibration, held_back, class_names, layout, profile
+        given = given_model, given_witness, make_probes(witness.network, shape) if witness else {}
+        guard = cls(
+            detector, extractor, form, *records, make_probes(extractor.model, shape), *given
         )
-        return cls(detector, extractor, form, rest, normal.layout, profile, probes, *given)
+        guard.set_rate(calibration, detector.fpr)
+        return guard
+
+    def set_rate(self, calibration: Calibration, fpr: float) -> None:
+        calibration, held_back = calibration.enough_for(fpr, self.held_back)
+        self.detector = self.detector.calibrated(calibration.scores, fpr)
+        self.calibration, self.held_back = calibration, held_back
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.probes["logits"].shape[1])
 
     @classmethod
     @undisturbed()
@@ -116,14 +120,12 @@ class GuardState:
             header.get("heatmap_depth"),
         )
         refuse_another_model(extractor, probes, layout := stored_layout(header), path)
-        detector = FittedDetector(method, prepared, state, arrays["calibration"], header["fpr"])
-        attacked = {name: arrays[f"attacked/{name}"] for name in header["threats"]}
-        kept = {"changed": np.empty(0)} | under_prefix("held-back", arrays)
-        held_back = HeldBack(
-            kept["scores"], kept["labels"], attacked, header["threats"], kept["changed"]
+        calibration, held_back = _records(header, arrays)
+        detector = FittedDetector(method, prepared, state, calibration.scores, header["fpr"])
+        records = calibration, held_back, header.get("class_names"), layout, profile
+        return cls(
+            detector, extractor, _form(header), *records, probes, model, witness, witness_probes
         )
-        given = model, witness, witness_probes
-        return cls(detector, extractor, _form(header), held_back, layout, profile, probes, *given)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file. It holds a secret key, so only its owner may read it."""
@@ -137,6 +139,9 @@ class GuardState:
             "witness": witness,
             "heatmap_depth": extractor.heatmap_depth,
             "fpr": detector.fpr,
+            "among": self.calibration.among,
+            "may_borrow": self.calibration.may_borrow,
+            "class_names": self.class_names and list(self.class_names),
             "detector": next(name for name in DETECTORS if DETECTORS[name].reference == reference),
             "options": detector.detector.model_dump(mode="json"),
             "graph": extractor.graph.model_dump(),
@@ -149,9 +154,9 @@ class GuardState:
         }
         arrays = {
             "key": np.frombuffer(extractor.key, np.uint8),
-            "calibration": detector.calibration,
-            "held-back/scores": held_back.clean,
-            "held-back/labels": held_back.labels,
+            **with_prefix("calibration", vars(self.calibration.images)),
+            **with_prefix("held-back", vars(held_back.clean)),
+            **({} if held_back.classes is None else {"held-back/classes": held_back.classes}),
             "held-back/changed": held_back.changed,
             **with_prefix("witness", weights),
             **with_prefix("witness-probes", self.witness_probes),
@@ -170,6 +175,16 @@ def _options(header: Json) -> Json:
         return dict(header["options"])
     read = {"views", "activations", "distances", *["graphs"] * (header["detector"] == "fused")}
     return {"evidence": {kind: kind in read for kind in get_args(EvidenceKind)}}
+
+
+def _records(header: Json, arrays: Arrays) -> tuple[Calibration, HeldBack]:
+    """Until version 4, a calibration was its scores alone."""
+    images = Judged.of(under_prefix("calibration", arrays) or {"scores": arrays["calibration"]})
+    calibration = Calibration(images, header.get("among", "all"), header.get("may_borrow", False))
+    attacked = {name: arrays[f"attacked/{name}"] for name in header["threats"]}
+    kept = under_prefix("held-back", arrays)
+    further = {name: kept[name] for name in ("changed", "classes") if name in kept}
+    return calibration, HeldBack(Judged.of(kept), attacked, header["threats"], **further)
 
 
 def _witness(

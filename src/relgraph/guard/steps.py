@@ -1,5 +1,6 @@
 """Working through a fit in small steps, so that it can be timed, cut short and resumed."""
 
+import logging
 import sys
 import time
 import warnings
@@ -14,7 +15,10 @@ from relgraph.guard.checkpoint import Checkpoint
 from relgraph.storage.tables import Chain, MemoryTable, Table
 from relgraph.storage.tensors import Arrays
 
+TALLY = "tally"
+"""A step's array of counts, which go to a table of their own: `output/tally`."""
 _SECONDS_TO_LEARN = 3.0
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,12 @@ def run_steps(
     ordered = sorted(steps, key=lambda step: step.position)
     left = [step for step in ordered if step.name not in checkpoint.steps]
     expected, began, share = sum(step.seconds for step in left), time.monotonic(), 1.0
+    least = sum(step.seconds for step in left if step.position < deadline.least_share)
+    duration = _in_words(min(expected + _SECONDS_TO_LEARN, max(least, deadline.at - began)))
+    verb = "Fitting" if len(left) == len(ordered) else "Resuming the fit of"
+    _log.info(announcement := f"{verb} the guard, which takes about {duration}.")
     if progress:
-        least = sum(step.seconds for step in left if step.position < deadline.least_share)
-        duration = _in_words(min(expected + _SECONDS_TO_LEARN, max(least, deadline.at - began)))
-        verb = "Fitting" if len(left) == len(ordered) else "Resuming the fit of"
-        print(f"{verb} the guard, which takes about {duration}.", file=sys.stderr)
+        print(announcement, file=sys.stderr)
     done, form = 0.0, "{l_bar}{bar}| {elapsed} gone, {remaining} left"
     with tqdm(total=1, bar_format=form, smoothing=0, disable=not progress) as bar:
         for step in left:
@@ -81,7 +86,10 @@ def run_steps(
         warnings.warn("`time_budget` was too short for a fit with enough images", stacklevel=3)
     parts = defaultdict(list)
     for step in (step for step in ordered if step.name in checkpoint.steps):
-        parts[step.output].append(MemoryTable(checkpoint.steps[step.name]))
+        columns = dict(checkpoint.steps[step.name])
+        if TALLY in columns:
+            parts[f"{step.output}/{TALLY}"].append(MemoryTable({TALLY: columns.pop(TALLY)[None]}))
+        parts[step.output].append(MemoryTable(columns))
     return {output: Chain(tables) for output, tables in parts.items()}, share
 
 

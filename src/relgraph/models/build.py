@@ -10,18 +10,29 @@ from torch import nn
 from relgraph import plugins
 from relgraph.errors import InputError
 from relgraph.models import networks
+from relgraph.models.huggingface import network_from
 from relgraph.models.networks import Classifier
 from relgraph.models.settings import ModelSettings
+from relgraph.models.weights import load_weights
 from relgraph.plugins import create_timm_model
 from relgraph.runtime.borrowing import unwrapped
 from relgraph.settings import Json
 
 
 def build_classifier(
-    settings: ModelSettings, shape: Sequence[int], n_classes: int, published: Path | None = None
+    settings: ModelSettings,
+    shape: Sequence[int],
+    n_classes: int,
+    published: Path | None = None,
+    described: Json | None = None,
 ) -> Classifier:
-    """`published` is the file of a timm model's pretrained weights."""
-    if settings.timm is not None:
+    """`published` is the file of pretrained weights. A Hugging Face model is also `described`."""
+    if described is not None:
+        network, usual = network_from(described["config"]), described["preprocessing"]
+        classifier = Classifier(network, **{k: getattr(settings, k) or usual[k] for k in usual})
+        if published is not None:
+            load_weights(network, published)
+    elif settings.timm is not None:
         classifier = _timm_classifier(settings, n_classes, published)
     else:
         if settings.factory is not None:
@@ -36,7 +47,7 @@ def build_classifier(
                 str(settings.name), build, inner_shape, n_classes, **settings.args
             )
         classifier = Classifier(network, settings.mean, settings.std, settings.resize)
-    if settings.factory is None:  # faster, but a user's `.view` may not survive it
+    if settings.name or settings.timm:  # faster, but another's `.view` may not survive it
         classifier.network.to(memory_format=torch.channels_last)
     return classifier.float().eval()
 

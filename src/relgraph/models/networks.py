@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.errors import InputError, unknown
-from relgraph.runtime import resampling
+from relgraph.models.one_logit import as_two_classes, may_give_one_logit, run_with_two_outputs
+from relgraph.runtime import logits_of, resampling
 from relgraph.settings import Json
 
 _ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh}
@@ -62,6 +63,8 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
     outputs: Tensor | None
+    class_names: list[str] | None = None
+    """Of its outputs, where the pipeline knows them."""
 
     def __init__(
         self,
@@ -72,7 +75,7 @@ class Classifier(nn.Module):
         outputs: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._may_give_one_logit = network, may_give_one_logit(network)
         self.resize = tuple(resize) if resize is not None else None
         self.normalises = mean is not None or std is not None
         for name, values, neutral in (("mean", mean, 0.0), ("std", std, 1.0)):
@@ -98,7 +101,12 @@ class Classifier(nn.Module):
         return (images - self.mean) / self.std if self.normalises else images.clone()
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.network(self.preprocess(images))
+        inputs = self.preprocess(images)
+        logits: Tensor = (
+            run_with_two_outputs(self.network, inputs)
+            if self._may_give_one_logit
+            else as_two_classes(logits_of(self.network(inputs)))
+        )
         if isinstance(logits, Tensor) and logits.element_size() != images.element_size():
             logits = logits.to(images.dtype)  # from a network that casts by itself
         return logits if self.outputs is None else logits.index_select(1, self.outputs)

@@ -20,6 +20,7 @@ from relgraph.storage.header import Format
 
 MODEL = Format("model", 1)
 """Its header holds these settings, and is read without torch."""
+PUBLISHED = Format("published-weights", 1)
 
 
 class AdversarialTraining(Settings):
@@ -62,6 +63,8 @@ class ModelSettings(Preprocessing):
     """A built-in network."""
     timm: str | None = None
     """The name of a timm model."""
+    huggingface: str | None = None
+    """The name or folder of a transformers classifier, which brings its processor and classes."""
     factory: str | None = None
     """`file.py:function` or `module:function`, which returns your network."""
     args: dict[str, JsonValue] = {}  # noqa: RUF012
@@ -85,11 +88,12 @@ class ModelSettings(Preprocessing):
     @property
     def trains(self) -> bool:
         is_published = self.timm is not None and self.pretrained and self.head is None
-        return self.weights is None and not is_published
+        return self.weights is None and not is_published and self.huggingface is None
 
     @property
     def downloads_weights(self) -> bool:
-        return self.timm is not None and self.pretrained and self.weights is None
+        from_timm = self.timm is not None and self.pretrained and self.weights is None
+        return from_timm or self.huggingface is not None
 
     @field_validator("factory")
     @classmethod
@@ -109,8 +113,10 @@ class ModelSettings(Preprocessing):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if [self.name, self.timm, self.factory].count(None) != 2:
-            raise ValueError("give exactly one of `name`, `timm` and `factory`")
+        if [self.name, self.timm, self.huggingface, self.factory].count(None) != 3:
+            raise ValueError("give exactly one of `name`, `timm`, `huggingface` and `factory`")
+        if self.huggingface is not None and self.args:
+            raise ValueError("a `huggingface` model takes no `args`")
         if self.timm is None and (self.head is not None or not self.pretrained):
             raise ValueError("`head` and `pretrained` apply to `timm` models")
         if self.finetune and self.head is None:

@@ -32,7 +32,9 @@ def load_model(
     # The user's weights file may be gone; that there was one decides how the network is built.
     settings = ModelSettings(**given, weights=path if header["parameters"]["weights"] else None)
     with seeded(header["seed"]):
-        model = build_classifier(settings, header["shape"], header["n_dataset_classes"])
+        sizes = header["shape"], header["n_dataset_classes"]
+        model = build_classifier(settings, *sizes, described=header.get("huggingface"))
+    model.class_names = header.get("class_names")
     load_state_arrays(model, arrays)
     if header["outputs"] is not None:
         model.outputs = torch.tensor(header["outputs"])

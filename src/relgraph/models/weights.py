@@ -46,6 +46,13 @@ def load_weights(network: nn.Module, path: Path) -> None:
         raise InputError(f"{path} does not fit the model: {str(error)[:900]}") from error
 
 
+def rows_of(path: Path, name: str) -> int | None:
+    """The length of the file's tensor of that name, under any prefix."""
+    entries = _entries(_state_dict(path))
+    found = (v for key, v in entries if f".{key}".endswith(f".{name}") and isinstance(v, Tensor))
+    return next(map(len, found), None)
+
+
 def load_state(network: nn.Module, state: Mapping[str, object]) -> None:
     """With the modules' versions, which some read and which safetensors does not keep."""
     versioned: Any = OrderedDict(state)

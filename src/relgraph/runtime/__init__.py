@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,10 +45,21 @@ def undisturbed() -> Iterator[None]:
         yield
 
 
-def check_logits(logits: object, n_images: int) -> Tensor:
+def logits_of(output: Any) -> Any:
+    """A model may return an object or a mapping with `logits`, as Hugging Face's do."""
+    if isinstance(output, Mapping):
+        return output.get("logits", output)
+    return getattr(output, "logits", output)
+
+
+def check_logits(output: object, n_images: int) -> Tensor:
+    logits = logits_of(output)
     if not (isinstance(logits, Tensor) and logits.ndim == 2 and len(logits) == n_images):
         found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits)
-        raise InputError(f"the model must return one row of logits per image; it returns {found}")
+        raise InputError(
+            "the model must return one row of logits per image, alone or as the `logits` of an "
+            f"object or a mapping; it returns {found}"
+        )
     if logits.shape[1] < 2:
         raise InputError("the model has one output z: return a logit per class, such as [0, z]")
     if not torch.isfinite(logits).all():

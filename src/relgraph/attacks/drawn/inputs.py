@@ -58,11 +58,12 @@ def draw_inputs(
 ) -> Table:
     """Changes of each image, and threats around `eps` unless that is None: `counts` of each.
 
-    Changes beyond the number of threats are decoys, where there are any. A change that costs the
-    right prediction is left out, and so is a threat that fails.
+    Changes beyond the number of threats are decoys, where there are any. The column `is_usable`
+    rules out a change that costs the right prediction, and a threat that fails.
     """
     if not len(sources):
-        return SideBySide(MemoryTable({"family": np.empty(0, np.int64)}), sources)
+        none = {"family": np.empty(0, np.int64), "is_usable": np.empty(0, bool)}
+        return SideBySide(MemoryTable(none), sources)
     n_threats = counts[1] * len(sources)
     sources = sources.select(np.tile(np.arange(len(sources)), counts[0]))
     given, labels = images_and_labels(sources)
@@ -81,9 +82,11 @@ def draw_inputs(
     # A transform's resizing may overshoot [0, 1], in copies as well.
     copies = torch.cat([copies for *_, copies in made]) + (given - images)[rows]
     is_right = predict_logits(model, copies, size).argmax(1) == labels[rows]
-    columns = MemoryTable({"image": copies.numpy(), "family": family.numpy()})
-    drawn = SideBySide(columns, sources.select(rows.numpy()))
-    return drawn.select((is_right == (family == HARMLESS)).numpy())
+    columns = {"image": copies, "family": family, "is_usable": is_right == (family == HARMLESS)}
+    return SideBySide(
+        MemoryTable({name: column.numpy() for name, column in columns.items()}),
+        sources.select(rows.numpy()),
+    )
 
 
 def _put_in_decoys(changed: Tensor, starts: Tensor, threats: _Made, levels: int | None) -> None:

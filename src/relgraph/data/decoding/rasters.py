@@ -4,19 +4,21 @@ Pillow decodes what has 8 bits a sample, exactly as it does for torchvision. It 
 deeper colour, so OpenImageIO decodes the rest.
 """
 
+import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from relgraph.data.decoding.files import ImageFile, Limits, is_deep
 from relgraph.errors import InputError
 
-MAX_PIXELS = 2 * 89_478_485  # Pillow's own limit
 # Both libraries go by content, and for some other formats Pillow would start an outside program.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _DEEP_FORMATS = ("png", "tiff", "pnm", "jpeg2000")
@@ -100,22 +102,14 @@ class DeepRaster:
 
 
 @contextmanager
-def open_raster(path: Path) -> Iterator[PlainRaster | DeepRaster]:
+def open_raster(path: Path | ImageFile) -> Iterator[PlainRaster | DeepRaster]:
     """Nothing is decoded until it is asked for. Whatever fails inside the block names the file."""
+    source = path if isinstance(path, ImageFile) else ImageFile(path)
     try:
-        # By way of a file object, as torchvision does: given a path, Pillow scrambles some TIFFs.
-        with path.open("rb") as file:
-            head = file.read(_HEADER_BYTES)
-            maximum = int(pnm[1]) if (pnm := _PNM_HEADER.match(head)) else None
-            if _MAY_BE_DEEP.match(head) or (maximum or 0) > 255:
-                with _opened_deep(path) as deep:
-                    if deep.spec().format.size() > 1:
-                        yield DeepRaster(deep, maximum)
-                        return
-            with Image.open(file, formats=_FORMATS) as image:
-                if image.mode in ("I", "F") or image.mode.startswith("I;"):
-                    raise OSError(f"{image.format} files of mode {image.mode} are not supported")
-                yield PlainRaster(image)
+        with ExitStack() as stack:
+            raster = _open(source, stack)
+            source.limits.check_pixels(math.prod(raster.size))
+            yield raster
     except UnidentifiedImageError:
         raise InputError(
             f"cannot read the image {path}: cannot identify it as any of {', '.join(_FORMATS)}"
@@ -124,6 +118,26 @@ def open_raster(path: Path) -> Iterator[PlainRaster | DeepRaster]:
         raise InputError(f"{path} {error}") from None
     except Exception as error:  # decoders fail on damage in any way
         raise InputError(f"cannot read the image {path}: {error}") from error
+
+
+def _open(source: ImageFile, stack: ExitStack) -> PlainRaster | DeepRaster:
+    if isinstance(source.given, Image.Image) and not is_deep(source.given):
+        return PlainRaster(source.given)
+    # By way of a file object, as torchvision does: given a path, Pillow scrambles some TIFFs.
+    file = stack.enter_context(source.opened())
+    head = file.read(_HEADER_BYTES)
+    maximum = int(pnm[1]) if (pnm := _PNM_HEADER.match(head)) else None
+    if _MAY_BE_DEEP.match(head) or (maximum or 0) > 255:
+        if (path := source.path) is None:  # OpenImageIO's bindings read only from the disk
+            path = Path(stack.enter_context(TemporaryDirectory()), "image")
+            path.write_bytes(head + file.read())
+        deep = stack.enter_context(_opened_deep(path, source.limits))
+        if deep.spec().format.size() > 1:
+            return DeepRaster(deep, maximum)
+    image = stack.enter_context(Image.open(file, formats=_FORMATS))
+    if is_deep(image):
+        raise OSError(f"{image.format} files of mode {image.mode} are not supported")
+    return PlainRaster(image)
 
 
 def turned(image: Image.Image, orientation: int) -> Image.Image:
@@ -143,7 +157,7 @@ def _turned_plane(plane: np.ndarray, orientation: int) -> np.ndarray:
 
 
 @contextmanager
-def _opened_deep(path: Path) -> Iterator[Any]:
+def _opened_deep(path: Path, limits: Limits) -> Iterator[Any]:
     import OpenImageIO
 
     wanted = OpenImageIO.ImageSpec()
@@ -154,8 +168,7 @@ def _opened_deep(path: Path) -> Iterator[Any]:
         spec = file.spec()
         if file.format_name() not in _DEEP_FORMATS or spec.depth > 1:
             raise OSError("it is no flat image of a supported format")
-        if spec.width * spec.height * max(1, spec.nchannels / 4) > MAX_PIXELS:
-            raise OSError(f"it has over {MAX_PIXELS:,} pixels")
+        limits.check_pixels(spec.width * spec.height * max(1, spec.nchannels / 4))
         yield file
     finally:
         file.close()

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageColor
 from pydantic import BeforeValidator
 
+from relgraph.data.decoding.files import ImageFile
 from relgraph.data.decoding.levels import check_range, full_scale, to_unit_range
 from relgraph.data.decoding.rasters import PlainRaster, Samples, is_turned, open_raster, turned
 from relgraph.data.decoding.steps import (
@@ -60,14 +61,14 @@ class Recipe(Settings):
     refusal: str | None = None
     """Why no file can be read."""
 
-    def read(self, path: Path) -> np.ndarray:
+    def read(self, path: Path | ImageFile) -> np.ndarray:
         """Float32 CHW on the scale [0, 1]."""
         pixels = self.decode(path)
         if pixels.shape != self.shape:
             raise InputError(f"{path} {self._mismatch(pixels.shape)}")
         return pixels
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, path: Path | ImageFile) -> np.ndarray:
         """As `read`, in whichever size the steps give."""
         with open_raster(path) as raster:
             if self.refusal is not None:

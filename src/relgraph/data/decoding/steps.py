@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from relgraph.data.decoding.rasters import MAX_PIXELS
+from relgraph.data.decoding.files import MAX_PIXELS
 from relgraph.errors import InputError, unknown
 from relgraph.settings import Count, Index, Settings, as_list, as_square
 

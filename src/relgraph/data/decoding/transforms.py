@@ -45,6 +45,12 @@ class Translation:
     def normalises(self) -> bool:
         return not (np.allclose(self.mean, 0) and np.allclose(self.std, 1))
 
+    @property
+    def normalisation(self) -> Json:
+        """`mean` and `std`, as lists of one length."""
+        mean, std = np.broadcast_arrays(np.ravel(self.mean), np.ravel(self.std))
+        return {"mean": mean.tolist(), "std": std.tolist()}
+
 
 def from_timm(settings: Json) -> Translation:
     """From a model's `pretrained_cfg`, or what `resolve_data_config` makes of it."""

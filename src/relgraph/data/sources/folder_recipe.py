@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from relgraph.data.decoding.files import ImageFile
 from relgraph.data.decoding.levels import white_level
 from relgraph.data.decoding.rasters import DeepRaster, open_raster, turned_size
 from relgraph.data.decoding.recipe import Recipe
@@ -38,7 +39,7 @@ class _Traits:
 
 
 def choose_recipe(
-    files: list[Path], settings: DatasetSettings, timm: TimmModel | None
+    files: Sequence[Path | ImageFile], settings: DatasetSettings, timm: TimmModel | None
 ) -> tuple[Recipe, float, np.dtype]:
     """With the white level and the type in which its results are stored without loss."""
     traits = [_traits(path, settings.upright is not False) for path in files]
@@ -72,7 +73,7 @@ def common_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
     return side, side
 
 
-def _traits(path: Path, upright: bool) -> _Traits:
+def _traits(path: Path | ImageFile, upright: bool) -> _Traits:
     with open_raster(path) as raster:
         size, white, is_float = raster.size, None, False
         if isinstance(raster, DeepRaster):

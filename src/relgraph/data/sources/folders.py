@@ -46,9 +46,9 @@ class FolderPixels:
 class FolderSource(Source):
     def __init__(self, root: Path, settings: DatasetSettings, timm: TimmModel | None) -> None:
         self.root, self._settings, self._timm = root, settings, timm
-        train_folder, other_folder = _split_folders(root)
-        train = _classified_files(train_folder) if train_folder else []
-        labelled = train + _classified_files(other_folder)
+        train_folder, other_folder = split_folders(root)
+        train = classified_files(train_folder) if train_folder else []
+        labelled = train + classified_files(other_folder)
         self.files = [path for path, _ in labelled]
         self._n_train = len(train) if train_folder else None
         self._classes = sorted({name for _, name in labelled})
@@ -87,7 +87,7 @@ class FolderSource(Source):
         return np.array(groups)
 
 
-def _split_folders(root: Path) -> tuple[Path | None, Path]:
+def split_folders(root: Path) -> tuple[Path | None, Path]:
     """The training folder, where there is a split, and the folder of the other images."""
     by_name = {folder.name.lower(): folder for folder in subfolders(root)}
     train, held_out = (
@@ -112,7 +112,7 @@ def _holds_classes(folder: Path) -> bool:
     return bool(subfolders(folder)) and not any(map(is_image, names))
 
 
-def _classified_files(folder: Path) -> list[tuple[Path, str]]:
+def classified_files(folder: Path) -> list[tuple[Path, str]]:
     return [
         (path, portable(class_folder.name))
         for class_folder in subfolders(folder)

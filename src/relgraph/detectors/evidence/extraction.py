@@ -90,14 +90,17 @@ class EvidenceExtractor:
         if name == "opinion":
             assert self.witness is not None
             return self.witness(images)
-        model = for_evaluation(self.model)
+        return look_again(for_evaluation(self.model), images, self.heatmaps(name, images, trace))
+
+    def heatmaps(self, name: str, images: Tensor, trace: Trace | None = None) -> Tensor:
+        """Those that "occlusion" or "grad-cam" goes by."""
         if name == "grad-cam":
-            heatmaps = grad_cam(model, images)
+            heatmaps = grad_cam(for_evaluation(self.model), images)
         else:
             heatmaps = relevance_map(self._relevance, images, trace) if self.heatmap_depth else None
         if heatmaps is None:
             raise UnsupportedModelError(f"this model has no heatmap for the evidence `{name}`")
-        return look_again(model, images, heatmaps)
+        return heatmaps
 
     def without_views(self, images: Tensor, trace: Trace | None = None) -> Evidence:
         @undisturbed()

@@ -1,7 +1,7 @@
 """Coarse maps of where a prediction comes from: by relevance, and by Grad-CAM."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -46,12 +46,18 @@ def _is_a_fine_map(value: Value, shape: Sequence[int]) -> bool:
 @undisturbed()
 def relevance_map(extractor: GraphExtractor, images: Tensor, trace: Trace | None = None) -> Tensor:
     trace = trace or extractor.trace(images.detach())
-    propagation, maps = extractor.propagate(trace, to_ends=True), []
+    propagation = extractor.propagate(trace, to_ends=True)
     propagation.finish()
-    for end in trace.network.ends:
-        sizes = propagation.relevance[end].abs()
+    return as_map(trace.network, propagation.relevance, images)
+
+
+def as_map(network: Network, relevance: Mapping[Value, Tensor], images: Tensor) -> Tensor:
+    """The size of the relevance that has reached the network's ends, in cells."""
+    maps = []
+    for end in network.ends:
+        sizes = relevance[end].abs()
         planes = sizes.sum(end.axis) if sizes.ndim == 4 else sizes.reshape(images.shape).sum(1)
-        maps.append(_in_cells(planes))
+        maps.append(in_cells(planes))
     return torch.stack(maps).sum(0)
 
 
@@ -83,14 +89,14 @@ def grad_cam(model: nn.Module, images: Tensor) -> Tensor | None:
         (gradient,) = torch.autograd.grad(logits.amax(1).sum(), last.found, allow_unused=True)
     if gradient is None or len(gradient) != len(images):
         return None
-    return _in_cells((gradient.mean((2, 3), keepdim=True) * last.found.detach()).sum(1).relu())
+    return in_cells((gradient.mean((2, 3), keepdim=True) * last.found.detach()).sum(1).relu())
 
 
 def has_grad_cam(model: nn.Module, shape: Sequence[int]) -> bool:
     return grad_cam(model, torch.zeros(2, *shape, device=device_of(model))) is not None
 
 
-def _in_cells(planes: Tensor) -> Tensor:
+def in_cells(planes: Tensor) -> Tensor:
     """With about the same sums."""
     cells: Tensor = functional.interpolate(planes[:, None], CELLS, mode="bilinear", antialias=True)
     return cells[:, 0] * (planes[0].numel() / CELLS**2)

@@ -12,7 +12,9 @@ from relgraph.detectors.baselines.mahalanobis import class_distances
 from relgraph.detectors.evidence.inputs import Batch
 from relgraph.graphs.tracing.activations import MAX_WIDTH, thinned
 
-SUMMARY, LEAD, LOGITS, OPINION = "summary", "lead", "logits", "opinion"
+SUMMARY = "summary/"
+"""Starts the name of each narrow block, which ends in its kind of evidence."""
+LEAD, LOGITS, OPINION = "lead", "logits", "opinion"
 CHANGES = "activation_change", "degree_change"
 AnyBatch = Batch[np.ndarray | Tensor]
 _WIDEST_BLOCK = 1280  # bounds a reader's cost on any model
@@ -21,11 +23,11 @@ _WIDEST_BLOCK = 1280  # bounds a reader's cost on any model
 def fused_blocks(inputs: AnyBatch, prepared: State, kinds: Collection[str]) -> dict[str, Tensor]:
     """The summary's columns keep the order that stored fits have: a new kind goes last."""
     own, wide = as_tensor(inputs.logits), dict[str, Tensor]()
-    has_views, unsteadiness = "views" in kinds, list[Tensor]()
-    summary = [_logit_summary(inputs) if has_views else _confidence(own)]
+    has_views, unsteadiness = "views" in kinds, list[tuple[str, Tensor]]()
+    summary = [("views", _logit_summary(inputs)) if has_views else ("confidence", _confidence(own))]
     logits = [_all_logits(inputs) if has_views else own[:, None]]
     if "distances" in kinds:
-        summary.append(_class_distances(inputs, prepared))
+        summary.append(("distances", _class_distances(inputs, prepared)))
     if "activations" in kinds:
         wide["activation"] = torch.cat([as_tensor(layer) for layer in inputs.activations], 1)
     if "graphs" in kinds:
@@ -33,17 +35,19 @@ def fused_blocks(inputs: AnyBatch, prepared: State, kinds: Collection[str]) -> d
     if has_views:
         changes = (name for name in CHANGES if name.removesuffix("_change") in wide)
         wide |= {name: as_tensor(inputs.view_statistic(name)) for name in changes}
-        unsteadiness.append((as_tensor(inputs.view_statistic("activation_distance")) + 1e-4).log())
-        unsteadiness += graph_unsteadiness(inputs) if "graphs" in kinds else []
-    summary += [values.mean(axis) for values in unsteadiness for axis in (1, 2)]
+        distances = as_tensor(inputs.view_statistic("activation_distance"))
+        unsteadiness.append(("views", (distances + 1e-4).log()))
+        if "graphs" in kinds:
+            unsteadiness += [("graphs", values) for values in graph_unsteadiness(inputs)]
+    summary += [(kind, values.mean(axis)) for kind, values in unsteadiness for axis in (1, 2)]
     if "texture" in kinds:
-        summary.append(as_tensor(inputs.look("texture")))
+        summary.append(("texture", as_tensor(inputs.look("texture"))))
     for kind in (kind for kind in ("occlusion", "grad-cam") if kind in kinds):
         hidden, share = as_tensor(inputs.look(kind)).tensor_split([-1], 1)
-        summary.append(_occlusion_summary(own, hidden, share))
+        summary.append((kind, _occlusion_summary(own, hidden, share)))
         logits.append(hidden[:, None])
     blocks = {name: thinned(block, _WIDEST_BLOCK) for name, block in wide.items()}
-    blocks[SUMMARY] = torch.cat(summary, 1)
+    blocks |= {f"{SUMMARY}{at}/{kind}": block for at, (kind, block) in enumerate(summary)}
     if "witness" in kinds:
         blocks[OPINION] = thinned(as_tensor(inputs.look(OPINION)), max(own.shape[1], MAX_WIDTH))
         blocks[LOGITS] = torch.cat(logits, 1).flatten(1)

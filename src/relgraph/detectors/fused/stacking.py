@@ -45,11 +45,14 @@ def fit_stack(
     return fitted, (_networks(inputs, fitted) * is_unseen).sum(0) / is_unseen.sum(0)
 
 
-def stack_score(summary: Tensor, wide: Blocks, fitted: Mapping[str, Tensor]) -> Tensor:
+def stack_inputs(summary: Tensor, wide: Blocks, fitted: Mapping[str, Tensor]) -> Tensor:
+    """The summary, and then a column for each wide block."""
     readings = [block @ fitted[f"{name}/weights"] + fitted[f"{name}/bias"] for name, block in wide]
-    return _networks(_standardised(torch.column_stack([summary, *readings]), fitted), fitted).mean(
-        0
-    )
+    return torch.column_stack([summary, *readings])
+
+
+def stack_score(inputs: Tensor, fitted: Mapping[str, Tensor]) -> Tensor:
+    return _networks(_standardised(inputs, fitted), fitted).mean(0)
 
 
 def _standardised(inputs: Tensor, fitted: Mapping[str, Tensor]) -> Tensor:

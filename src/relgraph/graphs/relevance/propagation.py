@@ -1,7 +1,7 @@
 """Relevance from the logits to the input, in differentiable torch, on any device."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -51,10 +51,29 @@ class Propagation:
         """Pass the relevance on to the ends, without the cost of the weighted layers' edges."""
         deque(self._walk(with_edges=False), 0)
 
-    def _walk(self, with_edges: bool) -> Iterator[tuple[Layer, Edges]]:
+    def finish_through(self, nodes: Sequence[tuple[int, int]]) -> None:
+        """As `finish`, for each input with only the relevance that passes one node.
+
+        A node is given as the index of its value, and its channel.
+        """
+        deque(self._walk(False, nodes), 0)
+
+    def _narrow_to(self, value: Value, row: int, channel: int) -> None:
+        own = self.relevance[value][row].select(value.axis - 1, channel).clone()
+        self.relevance = {held: relevance.clone() for held, relevance in self.relevance.items()}
+        for relevance in self.relevance.values():
+            relevance[row] = 0
+        self.relevance[value][row].select(value.axis - 1, channel).copy_(own)
+
+    def _walk(
+        self, with_edges: bool, through: Sequence[tuple[int, int]] = ()
+    ) -> Iterator[tuple[Layer, Edges]]:
         for position, rule in enumerate(self._network.rules):
             if rule.output not in self._needed:
                 continue
+            for row, (index, channel) in enumerate(through):
+                if index == rule.output.index:
+                    self._narrow_to(rule.output, row, channel)
             relevance = self.relevance.pop(rule.output)
             if isinstance(rule, Weighted) and not with_edges:
                 split = self._cache.split(position, rule.weight)

@@ -104,8 +104,8 @@ def record(
     `observer` sees each weighted call with its input, and `watchers` every value as it is made.
     """
     with _Recorder(model, inputs, saves, observer, watchers) as recorder:
-        logits = model(inputs)
-    check_logits(logits, len(inputs))
+        returned = model(inputs)
+    logits = check_logits(returned, len(inputs))
     if (output := recorder.value_of(logits)) is not None:
         output.is_output = True
     return Tape(logits, output, recorder.n_bytes, recorder.observed)
@@ -127,7 +127,9 @@ def trying_shape(shape: Sequence[int]) -> Iterator[Tensor]:
     try:
         with undisturbed():
             yield torch.zeros(2, *shape)
-    except RuntimeError as error:
+    except InputError:
+        raise
+    except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
             f"the model does not take inputs of shape {tuple(shape)} (the first axis of a batch "
             f"counts its images): {error}"

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, cast
 
 from relgraph.config import Config, Experiment
-from relgraph.data.settings import DatasetSettings
 from relgraph.data.sources.choice import find_source
 from relgraph.data.sources.folder_recipe import TimmModel
 from relgraph.data.sources.folders import FolderSource
@@ -14,6 +13,7 @@ from relgraph.models.settings import ModelSettings
 from relgraph.pipeline.planning.jobs import Artifact, Jobs
 from relgraph.pipeline.planning.resources import Estimates
 from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareDataset, PrepareModel
+from relgraph.plugins import require_extra
 from relgraph.settings import Json
 
 _SEEDS_APART = 1_000_000
@@ -57,23 +57,26 @@ class ClassifierPlan:
             set() if isinstance(source, FolderSource) else {"transform", "background", "upright"}
         )
         self._file_settings = settings.model_dump(mode="json", include=of_files)
-        timm = self._timm_model(settings) if isinstance(source, FolderSource) else None
+        has_a_recipe = settings.transform is not None or settings.size or not settings.crop
+        as_published = isinstance(source, FolderSource) and not has_a_recipe
+        model, timm = self.experiment.model, self._timm_model() if as_published else None
+        inputs = self._published(model) if as_published and model.huggingface else {}
         described = settings.model_dump(mode="json", exclude={"path", *of_files})
         dataset = self._add(
             "datasets" if settings.path else "downloads",
             "preparing the images",
             "dataset:prepare_dataset",
             PrepareDataset(described, splits_off_training, content, timm),
-            resources=self._estimates.dataset(uses_torch=bool(timm or settings.transform)),
+            inputs=inputs,
+            resources=self._estimates.dataset(bool(timm or inputs or settings.transform)),
             locations={"path": settings.path, "downloads": downloads},
         )
         self.files["dataset"] = [dataset.file("dataset.zip")]
 
-    def _timm_model(self, settings: DatasetSettings) -> Json | None:
-        """The model whose published recipe prepares a folder, unless the config has its own."""
+    def _timm_model(self) -> Json | None:
+        """The model whose published recipe prepares a folder."""
         model = self.experiment.model
-        has_a_recipe = settings.transform is not None or settings.size or not settings.crop
-        if model.timm is None or has_a_recipe:
+        if model.timm is None:
             return None
         channels = model.args.get("in_chans", 3)
         return asdict(TimmModel(model.timm, cast(int, channels), model.resize, model.trains))
@@ -84,18 +87,27 @@ class ClassifierPlan:
         self.files[f"models/{owner}"] = self._plan_model(settings, seed, f"the model of {owner}")
         return {"second-model": self.files[f"models/{owner}"]}
 
+    def _published(self, settings: ModelSettings) -> Files:
+        name = settings.huggingface
+        if name is not None:
+            require_extra("transformers", "huggingface", name)
+            if (folder := Path(name)).is_dir():
+                files = sorted(path for path in folder.iterdir() if path.is_file())
+                name = self._jobs.fingerprints.of_files(folder, files)
+        published = self._jobs.add(
+            "published",
+            f"downloading {settings.timm or settings.huggingface}",
+            "published:download_weights",
+            DownloadWeights(settings.timm, name),
+            seed=0,
+            resources=replace(self._estimates, settings=settings).passes(0),
+            locations={"huggingface": settings.huggingface},
+        )
+        return {"published": [published.file("weights.safetensors")]}
+
     def _plan_model(self, settings: ModelSettings, seed: int, title: str) -> list[Path]:
         inputs, estimates = self.files_of("dataset"), replace(self._estimates, settings=settings)
-        if settings.downloads_weights:
-            published = self._jobs.add(
-                "published",
-                f"downloading {settings.timm}",
-                "model:download_weights",
-                DownloadWeights(str(settings.timm)),
-                seed=0,
-                resources=estimates.passes(0),
-            )
-            inputs["published"] = [published.file("weights.safetensors")]
+        inputs |= self._published(settings) if settings.downloads_weights else {}
         checksum = self._jobs.fingerprints.of_file(settings.weights) if settings.weights else None
         is_robust = settings.train.adversarial is not None
         model = self._jobs.add(

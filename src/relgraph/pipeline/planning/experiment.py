@@ -194,14 +194,16 @@ class ExperimentPlan(EvidencePlan):
             return None
         detector = min(built_in, key=lambda entry: entry.method != "fused")
         threats = {name: entry.description() for name, entry in self.attacks.items()}
-        changes = list(self.changes)
+        changes, rate = list(self.changes), self.experiment.guard.model_dump()
         graphs = {f"graphs/{name}": self.files[f"graphs/{name}"] for name in (CLEAN, *changes)}
         return self._add(
             "guards",
             "packing the guard",
             "guard:pack_guard",
-            PackGuard(self._graph, self._views_of(detector), threats, changes, self._file_settings),
-            inputs=self._fitted(detector.name) | graphs,
+            PackGuard(
+                self._graph, self._views_of(detector), threats, changes, self._file_settings, rate
+            ),
+            inputs=self._fitted(detector.name) | graphs | self.files_of("images"),
             resources=self._estimates.passes(10),
         ).file("guard.safetensors")
 

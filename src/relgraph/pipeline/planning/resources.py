@@ -61,7 +61,8 @@ class Estimates:
 
     @property
     def _values(self) -> int:
-        side = self.settings.resize or ((224, 224) if self.settings.timm else None)
+        is_published = self.settings.timm or self.settings.huggingface
+        side = self.settings.resize or ((224, 224) if is_published else None)
         return 3 * side[0] * side[1] if side else self.census.values_per_image
 
     @property

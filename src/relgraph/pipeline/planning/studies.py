@@ -18,7 +18,7 @@ STUDIES = ("rules", "activations", "ablation", "keep", "evidence")
 _ACTIVATIONS = ("relu", "gelu", "tanh")
 _KEEPS = (0.001, 0.003, 0.01, 0.03, 0.1)
 _VARIANT = "a variant of fused"  # no name in a config has a space
-_NOT_STUDIED = {"name", "views", "witness", "drawn_eps", "detectors", "harmless"}
+_NOT_STUDIED = {"name", "views", "witness", "drawn_eps", "detectors", "harmless", "guard"}
 _DETECTORS = ("lr-degree", "wsr2")
 
 

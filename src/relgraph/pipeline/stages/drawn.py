@@ -31,6 +31,6 @@ def draw_shard(task: Task[DrawInputs]) -> None:
         shard.append({name: none.read(name) for name in _COLUMNS})  # in case no batch follows
         for index, batch in enumerate(sources.batches(drawing_size(dataset.shape))):
             seed = batch_seed(task.seed, index, task.shard[0])
-            drawn = draw_inputs(model, batch, FOR_FITTING, eps, levels, seed)
+            drawn = draw_inputs(model, batch, FOR_FITTING, eps, levels, seed).where("is_usable", 1)
             shard.append({name: drawn.read(name) for name in _COLUMNS})
             print(f"{len(drawn)} inputs from {len(batch)} images", flush=True)

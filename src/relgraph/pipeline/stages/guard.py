@@ -1,25 +1,30 @@
 """The guard stage: an experiment's detector, packed for use outside the pipeline."""
 
 import secrets
+from dataclasses import replace
 
 import numpy as np
 
+from relgraph.attacks.store import open_adversarial_set
 from relgraph.data.decoding.recipe import FileSettings, Recipe
 from relgraph.data.split import Part
 from relgraph.data.store import Dataset
-from relgraph.detectors.evidence.sets import CLEAN, Evidence
+from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.detectors.store import StoredDetector
 from relgraph.errors import CalibrationError, UndefinedDetectorError
+from relgraph.graphs.collection import Graphs
 from relgraph.graphs.store import GRAPH_STORE, stored_layout
+from relgraph.guard.explanation.paths import IMAGES_FOR_USUAL_PATHS, path_columns, usual_paths
+from relgraph.guard.inputs.tensor_form import TensorForm
+from relgraph.guard.records import Calibration, HeldBack, Judged
 from relgraph.guard.state import GUARD, GuardState
-from relgraph.guard.summary import HeldBack
-from relgraph.guard.tensor_form import TensorForm
 from relgraph.pipeline.stages.extractor import extractor_for
 from relgraph.pipeline.stages.model import model_for
 from relgraph.pipeline.stages.parameters import PackGuard
 from relgraph.pipeline.stages.task import Task
 from relgraph.settings import Json
 from relgraph.storage.reader import Store
+from relgraph.storage.tables import Chain, MemoryTable
 from relgraph.storage.tensors import write_tensors
 from relgraph.views.store import KEY_BYTES
 
@@ -39,16 +44,40 @@ def _assemble(task: Task[PackGuard]) -> GuardState:
     key = secrets.token_bytes(KEY_BYTES)
     extractor = extractor_for(task, model, fitted.detector.needs, given.graph, given.views, key)
     graphs = Store(task.inputs[f"graphs/{CLEAN}"], GRAPH_STORE)
-    clean = Evidence(graphs, stored_layout(graphs.header))
-    labels = clean.part(Part.TEST).table.read("label")
-    attacked = {name: scores[name] for name in given.threats}
+    calibration, clean = (
+        Judged.from_table(values, graphs.where("part", part))
+        for values, part in ((fitted.calibration, Part.CALIBRATION), (scores[CLEAN], Part.TEST))
+    )
+    correct = graphs.where("part", Part.TEST).read("source_id")[clean.labels == clean.predictions]
+    threats = {
+        name: threat | {"n_tried": int(np.isin(correct, _tested(task, name)).sum())}
+        for name, threat in given.threats.items()
+    }
     changed = [np.empty(0)]
     for name in given.changes:
         rows = Store(task.inputs[f"graphs/{name}"], GRAPH_STORE)
         changed.append(scores[name][rows.read("label") == rows.read("prediction")])
-    held_back = HeldBack(scores[CLEAN], labels, attacked, given.threats, np.concatenate(changed))
-    form = TensorForm(_recipe(Dataset(task.input("dataset")), given.files))
-    return GuardState.assemble(fitted, extractor, form, held_back, clean.part(Part.FIT), model)
+    attacked, classes = {name: scores[name] for name in threats}, np.unique(graphs.read("label"))
+    layout, usual = stored_layout(graphs.header), {}
+    if layout is not None:
+        batches = graphs.where("part", Part.FIT).select(slice(IMAGES_FOR_USUAL_PATHS)).batches(32)
+        usual = usual_paths(Chain([MemoryTable(path_columns(Graphs(b, layout))) for b in batches]))
+    return GuardState.assemble(
+        replace(fitted, fpr=given.rate["fpr"]),
+        extractor,
+        TensorForm(_recipe(Dataset(task.input("dataset")), given.files)),
+        Calibration(calibration, given.rate["among"], may_borrow=True),
+        HeldBack(clean, attacked, threats, np.concatenate(changed), classes),
+        model.class_names,
+        layout,
+        usual,
+        model,
+    )
+
+
+def _tested(task: Task[PackGuard], attack: str) -> list[int]:
+    shards = open_adversarial_set(task.inputs[f"images/{attack}"]).shards
+    return [source for shard in shards for source in shard.header["tested"]]
 
 
 def _recipe(dataset: Dataset, files: Json) -> Recipe:

@@ -1,4 +1,4 @@
-"""The model stage: fetch published weights, then train or adopt a classifier."""
+"""The model stage: train or adopt a classifier."""
 
 from pathlib import Path
 
@@ -9,16 +9,15 @@ from relgraph.data.store import Dataset
 from relgraph.errors import InputError, RelgraphError
 from relgraph.models.build import build_classifier
 from relgraph.models.checks import check_model, refuse_batch_statistics
-from relgraph.models.classes import output_indices
+from relgraph.models.classes import names_of_outputs, output_indices, published_names
 from relgraph.models.networks import Classifier, Reordered
-from relgraph.models.settings import MODEL, ModelSettings
+from relgraph.models.settings import MODEL, PUBLISHED, ModelSettings
 from relgraph.models.store import load_model
 from relgraph.models.training import Adversary, state_arrays, train
 from relgraph.models.weights import load_weights
 from relgraph.pipeline.stages.labels import relabel
-from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareModel
+from relgraph.pipeline.stages.parameters import PrepareModel
 from relgraph.pipeline.stages.task import Task
-from relgraph.plugins import create_timm_model
 from relgraph.runtime import batch_size, device_of, predict_logits, seeded, select_device
 from relgraph.storage.atomic import remove_partial_files
 from relgraph.storage.header import Format
@@ -27,7 +26,6 @@ from relgraph.storage.tables import Table
 from relgraph.storage.tensors import read_header, write_tensors
 from relgraph.storage.writer import write_shard
 
-_PUBLISHED = Format("published-weights", 1)
 _FEATURES = Format("features", 1)
 _IMAGES_FOR_ACCURACY = 2000
 
@@ -52,22 +50,24 @@ def second_model_for(task: Task[object]) -> tuple[nn.Module, list[int] | None]:
     return Reordered(model, second, first, n_first).to(device_of(model)).eval(), first
 
 
-def download_weights(task: Task[DownloadWeights]) -> None:
-    network = create_timm_model(task.parameters.timm, pretrained=True)
-    write_tensors(task.outputs["weights"], _PUBLISHED, task.provenance, state_arrays(network))
-
-
 def prepare_model(task: Task[PrepareModel], adversary: Adversary | None = None) -> None:
     settings = ModelSettings(**task.parameters.model, weights=task.locations.get("weights"))
     dataset = Dataset(task.input("dataset"))
     published = task.input("published") if settings.downloads_weights else None
+    described = None
+    if published and settings.huggingface:
+        described = read_header(published, PUBLISHED)["huggingface"]
     with seeded(task.seed):
-        model = build_classifier(settings, dataset.shape, len(dataset.classes), published)
+        sizes = dataset.shape, len(dataset.classes)
+        model = build_classifier(settings, *sizes, published, described)
     refuse_batch_statistics(model.network)
     if settings.weights is not None:
         load_weights(model.network, settings.weights)
     n_outputs = _count_outputs(model, dataset)
-    indices = output_indices(settings, dataset.classes, n_outputs)
+    is_as_published = not settings.trains and settings.weights is None
+    known = published_names(model.network, n_outputs) if is_as_published else None
+    indices = output_indices(settings, dataset.classes, n_outputs, known)
+    known = known or names_of_outputs(dataset.classes, indices, n_outputs)
     if settings.subset:
         model.outputs = torch.tensor(indices)
     label_of_class = list(range(len(indices))) if settings.subset else indices
@@ -97,6 +97,8 @@ def prepare_model(task: Task[PrepareModel], adversary: Adversary | None = None) 
         "n_dataset_classes": len(dataset.classes),
         "label_of_class": label_of_class,
         "n_outputs": len(indices) if settings.subset else n_outputs,
+        "class_names": [known[at] for at in indices] if known and settings.subset else known,
+        "huggingface": described,
         "outputs": indices if settings.subset else None,
     }
     write_tensors(task.outputs["model"], MODEL, fields, state_arrays(model))

@@ -26,7 +26,9 @@ class PrepareDataset:
 
 @dataclass(frozen=True)
 class DownloadWeights:
-    timm: str
+    timm: str | None
+    huggingface: str | None = None
+    """A repository's name, or the checksum of a folder."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ class PackGuard:
     threats: dict[str, Json]
     changes: list[str]
     files: Json
+    rate: Json
 
 
 @dataclass(frozen=True)

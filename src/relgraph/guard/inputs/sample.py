@@ -1,10 +1,10 @@
 """The images that a guard is fitted on. Past a few hundred megabytes, they wait on disk."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from tempfile import SpooledTemporaryFile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,7 @@ from relgraph.data.pixels import blocks
 from relgraph.data.split import CALIBRATION_SHARE, shuffle_splits, split_held_out
 from relgraph.detectors.statistics.conformal import images_needed
 from relgraph.errors import InputError
-from relgraph.guard.images import labelled_batches
-from relgraph.guard.tensor_form import TensorForm
+from relgraph.guard.inputs.tensor_form import TensorForm
 from relgraph.storage.tables import Column, MemoryTable, SideBySide, Table
 
 FEWEST_IMAGES = 200
@@ -37,11 +36,17 @@ class Sample:
     Its file has no name, and is gone when `stack` closes.
     """
 
-    def __init__(self, images: Any, labels: Any, limit: int, seed: int, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        batches: Iterable[tuple[Tensor, np.ndarray]],
+        limit: float,
+        seed: int,
+        stack: ExitStack,
+    ) -> None:
         self._file = stack.enter_context(SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY))  # noqa: SIM115
         kept: list[_Drawn] = []
         rng, seen, n_before, bar = np.random.default_rng(seed), Seen(), 0, 1.0
-        for batch, classes in labelled_batches(images, labels):
+        for batch, classes in batches:
             self._blank, pixels = batch[:0].clone(), np.ascontiguousarray(batch.numpy())
             lots, digests = rng.random(len(batch)), image_digests(pixels)
             for row in np.flatnonzero(seen.are_new(digests) & (lots < bar)):
@@ -49,12 +54,13 @@ class Sample:
                 kept.append(_Drawn(lots[row], *where, classes[row], digests[row]))
                 self._file.write(pixels[row].tobytes())
             if len(kept) > limit:
-                kept = sorted(kept)[:limit]
+                kept = sorted(kept)[: int(limit)]
                 bar = kept[-1].lot
             n_before += len(batch)
         if not kept:
             raise InputError("there are no images")
         self._drawn = sorted(kept, key=lambda drawn: drawn.position)
+        self.n_given, self.labels = n_before, np.array([drawn.label for drawn in self._drawn])
 
     def __len__(self) -> int:
         return len(self._drawn)
@@ -77,19 +83,23 @@ class Sample:
     def fingerprint(self) -> list[object]:
         return [(drawn.position, int(drawn.label), drawn.digest) for drawn in self._drawn]
 
-    def split(self, form: TensorForm, fpr: float, seed: int) -> Table:
+    def table(self, form: TensorForm) -> Table:
+        """Each `image` on the scale [0, 1], with its place among those given as `source_id`."""
+        positions = np.array([drawn.position for drawn in self._drawn])
+        return SideBySide(MemoryTable({"source_id": positions}), _UnitImages(self, form))
+
+    def split(self, form: TensorForm, labels: np.ndarray, fpr: float, seed: int) -> Table:
         """In the order and the parts that the pipeline gives a dataset without a training split."""
         if len(self) < (needed := max(FEWEST_IMAGES, images_to_calibrate(fpr))):
             raise InputError(
                 f"a false alarm rate of {fpr:g} needs at least {needed} images, not {len(self)}. "
                 "Identical images count once"
             )
-        _, positions, _, labels, _ = map(np.array, zip(*self._drawn, strict=True))
         rng = np.random.default_rng(seed)
         _, order = shuffle_splits(labels, np.zeros(len(labels), bool), rng)
         parts = MemoryTable({"part": split_held_out(labels[order], None, True, rng)})
-        known = MemoryTable({"label": labels, "source_id": positions})
-        return SideBySide(parts, SideBySide(known, _UnitImages(self, form)).select(order))
+        labelled = SideBySide(MemoryTable({"label": labels}), self.table(form))
+        return SideBySide(parts, labelled.select(order))
 
 
 def images_to_calibrate(fpr: float) -> int:

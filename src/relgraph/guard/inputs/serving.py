@@ -1,7 +1,7 @@
 """What `Guard.fit` learns from a `transform`: the recipe for files, and the normalisation."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import ValidationError
@@ -10,11 +10,14 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from relgraph.config import parse_settings
 from relgraph.data.decoding import processors
-from relgraph.data.decoding.recipe import FileSettings
+from relgraph.data.decoding.files import ImageFile
+from relgraph.data.decoding.recipe import FileSettings, Recipe
 from relgraph.data.decoding.steps import Fit, Grayscale, Step, final_size
 from relgraph.data.decoding.transforms import Translation, from_timm, from_torchvision
+from relgraph.data.settings import DatasetSettings
+from relgraph.data.sources.folder_recipe import choose_recipe
 from relgraph.errors import InputError
-from relgraph.guard.tensor_form import TensorForm
+from relgraph.guard.inputs.tensor_form import TensorForm
 from relgraph.settings import Json
 
 _PROCESSOR_KEYS = {"size", "image_processor_type", "feature_extractor_type"}
@@ -35,6 +38,14 @@ class ServingTransform:
                 self._translation = first
             except InputError as error:
                 self._give_up(error)
+
+    @property
+    def is_unknown(self) -> bool:
+        return self._translation is None and self._refusal is None
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return final_size(self._translation.steps) if self._translation else None
 
     def normalisation(self, mean: list[float] | None, std: list[float] | None) -> Json:
         """The `mean` and `std` to apply before the model, from those that were given beside."""
@@ -69,6 +80,28 @@ class ServingTransform:
             raise InputError(f"the loader's images lie outside [0, 1], and {self._refusal}")
         return TensorForm(form.recipe, **self._normalisation or {})
 
+    def file_recipe(
+        self,
+        files: Sequence[ImageFile],
+        settings: FileSettings,
+        crop: bool | None,
+        size: Sequence[int] | None,
+        channels: Literal[1, 3] | None,
+    ) -> tuple[Recipe, bool]:
+        """As the pipeline chooses one for a folder. Also whether bytes hold what it gives."""
+        if self._refusal is not None:
+            raise InputError(f"its files cannot be read, since {self._refusal}")
+        steps = self._translation.steps if self._translation and crop is None else None
+        given = settings.model_dump(include={"background", "upright", "white"})
+        given |= {"transform": steps, "size": size, "crop": crop is not False, "channels": channels}
+        dataset = DatasetSettings.model_construct(**given)
+        recipe, white, dtype = choose_recipe(files, dataset, None)
+        return recipe, white == 255 and dtype == np.uint8
+
+    def leave_out_normalisation(self) -> None:
+        if self._translation is not None:
+            self._translation = Translation(self._translation.steps)
+
     def _give_up(self, error: InputError) -> None:
         """A loader's tensors serve without its transform, so only files are refused."""
         self._translation = None
@@ -78,10 +111,7 @@ class ServingTransform:
     def _normalisation(self) -> Json | None:
         if self._translation is None or not self._translation.normalises:
             return None
-        mean, std = np.broadcast_arrays(
-            np.ravel(self._translation.mean), np.ravel(self._translation.std)
-        )
-        return {"mean": mean.tolist(), "std": std.tolist()}
+        return self._translation.normalisation
 
     def _check_shape(self, steps: Sequence[Step], shape: tuple[int, ...]) -> None:
         counts = [step.channels for step in steps if isinstance(step, Grayscale)]

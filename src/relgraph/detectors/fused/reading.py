@@ -1,0 +1,84 @@
+"""A batch's features, arranged as the learner of `fused` reads them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, as_tensor
+
+from relgraph.attacks.threat import MISCLASSIFICATION
+from relgraph.detectors.base import State
+from relgraph.detectors.fused import opinion
+from relgraph.detectors.fused.features import CHANGES, LEAD, LOGITS, OPINION, SUMMARY
+from relgraph.detectors.fused.floor import with_floor
+from relgraph.detectors.fused.stacking import Blocks, stack_inputs, stack_score
+
+Features = Mapping[str, np.ndarray | Tensor]
+_KINDS_OF_WIDE = {"activation": "activations", "degree": "graphs"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    blocks: Features
+    witness_logits: Tensor | None
+    fitted: Mapping[str, Tensor]
+    """Empty while it is being fitted, when only what comes before `inputs` can be read."""
+
+    @classmethod
+    def of(cls, blocks: Features, state: State) -> Self:
+        device = as_tensor(next(iter(blocks.values()))).device
+        fitted = {name: torch.from_numpy(array).to(device) for name, array in state.items()}
+        logits = opinion.probed(as_tensor(blocks[OPINION]), fitted) if OPINION in blocks else None
+        return cls(blocks, logits, fitted)
+
+    @cached_property
+    def summary(self) -> Tensor:
+        return torch.cat([block for _, block in self._narrow], 1)
+
+    def block_of(self, kind: str) -> Tensor | None:
+        return dict(self._narrow).get(kind)
+
+    def wide(self) -> Blocks:
+        """In the order that stored fits have."""
+        for name in sorted(n for n in self.blocks if n.partition("_")[0] in _KINDS_OF_WIDE):
+            yield name, as_tensor(self.blocks[name])
+            if name in CHANGES:  # whose size tells as much as their direction
+                yield f"{name}-size", as_tensor(self.blocks[name]).abs()
+
+    @cached_property
+    def doubts(self) -> Tensor:
+        """How little the witness backs the prediction, or without one, the model's own views."""
+        if self.witness_logits is None:
+            return -as_tensor(self.blocks[LEAD])[:, 0]
+        predicted = as_tensor(self.blocks[LOGITS])[:, : self.witness_logits.shape[1]].argmax(1)
+        return -MISCLASSIFICATION.margin(self.witness_logits, predicted)
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        return stack_inputs(self.summary, self.wide(), self.fitted)
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kind of evidence in each column of `inputs`, and last that of the `doubts`."""
+        narrow = [kind for kind, block in self._narrow for _ in range(block.shape[1])]
+        wide = [_KINDS_OF_WIDE[name.partition("_")[0]] for name, _ in self.wide()]
+        return [*narrow, *wide, narrow[0] if self.witness_logits is None else "witness"]
+
+    @property
+    def scores(self) -> Tensor:
+        return self.score(self.inputs, self.doubts)
+
+    def score(self, inputs: Tensor, doubts: Tensor) -> Tensor:
+        return with_floor(stack_score(inputs, self.fitted), doubts, self.fitted)
+
+    @cached_property
+    def _narrow(self) -> list[tuple[str, Tensor]]:
+        names = (name for name in self.blocks if name.startswith(SUMMARY))
+        narrow = [(name.rpartition("/")[2], as_tensor(self.blocks[name])) for name in names]
+        if self.witness_logits is not None:
+            logits = as_tensor(self.blocks[LOGITS]).unflatten(1, (-1, self.witness_logits.shape[1]))
+            narrow.append(("witness", opinion.disagreement(logits, self.witness_logits)))
+        return narrow

@@ -1,0 +1,1 @@
+"""Showing a person why a guard gave its verdict."""

@@ -1,0 +1,1 @@
+"""What users hand to a guard: tensors, loaders, files and folders, with or without labels."""
