@@ -1,5 +1,5 @@
 # A small CNN on CIFAR-10, under every family of attack and beside every baseline. It downloads
-# DINOv2-small as a second opinion, and needs: pip install ".[hopskipjump,pytorch-ood]"
+# DINOv2-small as a second opinion, and needs: pip install ".[hopskipjump,pytorch-ood,torchattacks]"
 experiments:
   - &cifar10
     name: cifar10

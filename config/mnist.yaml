@@ -1,4 +1,4 @@
-# The paper's MLP on all of MNIST, under all eight attacks.
+# The paper's MLP on all of MNIST, under all eight attacks. It needs: pip install ".[torchattacks]"
 quantize: false  # the paper's copies are floats
 experiments:
   - name: mnist

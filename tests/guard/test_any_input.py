@@ -145,7 +145,7 @@ def test_datasets_and_lists_of_files_give_the_guard_of_their_tensors():
         (Endlessly(), None),
         (DataLoader(Endlessly(), 32), None),
         (list(zip(pictures, LABELS.tolist(), strict=False)), None),
-        (list(map(encoded, pictures)), LABELS[:250]),
+        (map(encoded, pictures), LABELS[:250]),
     ):
         guard = quick_guard(images=images, labels=labels)
         np.testing.assert_allclose(guard.scan(IMAGES[700:]).score, expected, atol=2e-3)

@@ -125,7 +125,11 @@ def check_agrees(guard, published):
 
 def test_a_hugging_face_model_brings_its_processor_and_its_names(published):
     model = transformers.AutoModelForImageClassification.from_pretrained(published[0] / "model")
-    check_agrees(quick_guard(model, published[0] / "photos"), published)
+    check_agrees(guard := quick_guard(model, published[0] / "photos"), published)
+    tensors = torch.stack([guard.read_image(path) for path in published[0].glob("photos/*/*")])
+    with torch.inference_mode():
+        unlabelled = quick_guard(model, tensors, evidence={"grad-cam": True})
+        assert unlabelled.scan(tensors).prediction.equals(guard.scan(tensors).prediction)
 
 
 def test_and_so_it_does_in_the_pipeline(published, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 import torch
 from scipy.stats import beta
 from torch import nn
+from torch.utils.data import DataLoader
 
 from relgraph import Guard, RelgraphError
 from relgraph.attacks.checked import run_attack
@@ -96,7 +97,7 @@ def test_the_rate_is_reset_from_the_stored_scores(guard, tmp_path):
         with pytest.raises(RelgraphError, match="at least 999"):
             each.calibrate(fpr=0.001)
         assert each.fpr == 0.005 and len(each.calibration.images) == 199
-    guard.calibrate(FRESH[:50], 0.1)
+    guard.calibrate(DataLoader([(image, "its name") for image in FRESH[:50]], 8), 0.1)
     with pytest.raises(RelgraphError, match="not 50"):  # the held-back ones are of other traffic
         guard.calibrate(fpr=0.01)
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from torchvision import transforms
 
 from relgraph import GraphExtractor, Guard, load_model, open_graphs
-from relgraph.attacks.store import open_adversarial_set
+from relgraph.attacks.store import AdversarialSet, open_adversarial_set
 
 V1 = Path(__file__).with_name("v1")
 
@@ -67,5 +67,7 @@ def test_a_guard_gives_its_old_verdicts(model, copies, tmp_path, version, resize
         own.explain(copies.read("image")[0]).save(tmp_path / "why.html")
         assert "False alarms" in str(own.summary) and own.drift(verdicts).drifted
         assert (verdicts.reason != "")[verdicts.flagged].all()
+        measured = own.evaluate(copies.read("image"), None, {"stored": AdversarialSet(copies)})
+        assert measured.threats.caught[0] == verdicts.flagged.mean()
         found = own.read_image(tmp_path / "large.png")[0]
         np.testing.assert_array_equal(found, np.asarray(resized(image)) / np.float32(255))

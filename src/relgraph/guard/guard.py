@@ -28,7 +28,7 @@ from relgraph.guard.checkpoint import Checkpoint
 from relgraph.guard.drift import Drift, drift_of
 from relgraph.guard.evaluation import measure
 from relgraph.guard.inputs.containers import as_batch, refuse_dropped_images
-from relgraph.guard.inputs.given import Given
+from relgraph.guard.inputs.given import PREDICTED, Given
 from relgraph.guard.inputs.preparing import prepare
 from relgraph.guard.inputs.sample import images_to_calibrate
 from relgraph.guard.inputs.stream import MAX_BYTES, Errors, as_folder, pieces_of
@@ -223,6 +223,8 @@ class Guard(GuardState):
         )
         if images is not None:
             self._refuse_changed_networks()
+            # A loader's second field may be anything, so it is read only where labels are needed.
+            labels = PREDICTED if labels is None and rate.among == "all" else labels
             judged = Ledger(self, Given(images, labels)).whole(distinct=True)
             self.set_rate(Calibration(judged, rate.among, may_borrow=False), rate.fpr)
         elif labels is None:

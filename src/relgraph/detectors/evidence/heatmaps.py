@@ -83,7 +83,7 @@ def grad_cam(model: nn.Module, images: Tensor) -> Tensor | None:
     """Selvaraju et al. 2017. None without convolutions beyond a transformer's first."""
     with undisturbed(), torch.enable_grad():
         with _LastMap() as last:
-            logits = model(images.detach().requires_grad_().clone())
+            logits = model(images.detach().clone().requires_grad_().clone())
         if last.found is None or last.n_convolutions < 2 or not logits.requires_grad:
             return None
         (gradient,) = torch.autograd.grad(logits.amax(1).sum(), last.found, allow_unused=True)

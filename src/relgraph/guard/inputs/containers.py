@@ -1,13 +1,13 @@
 """Finding images and labels in whichever container a user gives, with every check made."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from relgraph.data.decoding.files import is_file
 from relgraph.data.sources.arrays import parse_labels
@@ -29,8 +29,10 @@ def parts_of(given: Any) -> Iterator[tuple[Any, Any]]:
     """Each file, image or batch that a container holds, with its labels or None."""
     if is_file(given) or is_array(given) or isinstance(given, Mapping) or not _is_iterable(given):
         yield from unpacked(given)
-    elif isinstance(given, Dataset) and not isinstance(given, IterableDataset):
-        for index in range(len(given)):  # type: ignore[arg-type]
+    elif (
+        isinstance(given, Dataset) and isinstance(given, Sized) and not isinstance(given, Iterable)
+    ):
+        for index in range(len(given)):
             yield from unpacked(given[index])
     else:
         has_fields = isinstance(given, DataLoader) and given.collate_fn is default_collate

@@ -51,6 +51,10 @@ class Given:
             raise InputError(f"{ImageFile(images)} is no folder of images")
         elif hasattr(images, "tolist") and not is_array(images):
             self._images = images.tolist()
+        elif isinstance(images, Iterator):  # such as a glob's
+            first = list(itertools.islice(images, 1))
+            self._images = itertools.chain(first, images)
+            self._images = list(self._images) if _holds_files(first) else self._images
         self.files: _Files | None = None
         if _holds_files(self._images):
             rows = np.random.default_rng(seed).permutation(len(self._images))
@@ -65,12 +69,13 @@ class Given:
             for row in self.files.rows.tolist():
                 file, own = next(unpacked(self._images[row]))
                 image = torch.from_numpy(recipe.read(ImageFile(file, row)))[None]
+                own = None if self._is_unlabelled else own
                 own = _labels_of(own, 1) if labels is None else labels[row : row + 1]
                 yield (255 * image).round().byte() if as_bytes else image, own
             return
         if is_array(self._images):
             _check_counts(len(self._images), labels)
-        for batch, own in _tensor_batches(self._images):
+        for batch, own in _tensor_batches(self._images, not self._is_unlabelled):
             count += len(batch)
             if labels is None or count <= len(labels):
                 yield batch, own if labels is None else labels[count - len(batch) : count]
@@ -101,7 +106,7 @@ class Given:
         self, labels: np.ndarray, n_outputs: int, names: Sequence[str] | None
     ) -> tuple[np.ndarray | None, list[str] | None]:
         """The outputs that the batches' labels stand for, if any, and the names that they give."""
-        if self._is_unlabelled or (labels == UNKNOWN).all():
+        if (labels == UNKNOWN).all():
             return None, None
         if (labels == UNKNOWN).any():
             raise InputError("some of the images have labels, and others have none")
@@ -177,7 +182,7 @@ def _are_numbers(classes: Sequence[str], n_outputs: int) -> bool:
     return all(name.isdecimal() for name in classes) and min(map(int, classes)) < n_outputs
 
 
-def _tensor_batches(images: object) -> Batches:
+def _tensor_batches(images: object, reads_labels: bool) -> Batches:
     shape, are_bytes = None, None
     for part, given_labels in parts_of(images):
         if is_file(part):
@@ -185,7 +190,7 @@ def _tensor_batches(images: object) -> Batches:
         part = [part] if is_image(part) and part is not images else part
         if not (is_array(part) or isinstance(part, list | tuple)):
             as_batch(part, shape)  # words the refusal
-        labels = _labels_of(given_labels, len(part))
+        labels = _labels_of(given_labels if reads_labels else None, len(part))
         for rows in blocks(np.arange(len(part)), math.prod(np.shape(part[0])) if len(part) else 1):
             batch = as_batch(part[rows[0] : rows[-1] + 1], shape).detach().cpu()
             if are_bytes not in (None, batch.dtype == torch.uint8):

@@ -52,6 +52,9 @@ def prepare(
     """The sample lasts until `stack` closes."""
     given = Given(images, labels, options.max_images, options.seed)
     served = ServingTransform(transform, images)
+    # A Hugging Face model is never meant to see pixels as they are, unlike a user's tuned timm one.
+    lacks_processor = hasattr(model, "name_or_path") and not (options.mean or options.std)
+    is_unprepared = given.files is not None or lacks_processor
     if (
         given.files is not None
         and served.is_unknown
@@ -81,7 +84,10 @@ def prepare(
 
 
 def _as_published(model: nn.Module, options: Options) -> ServingTransform:
-    transform = published_transform(unwrapped(model)) if isinstance(model, nn.Module) else None
+    try:
+        transform = published_transform(unwrapped(model)) if isinstance(model, nn.Module) else None
+    except InputError as error:
+        raise InputError(f"give the model's `transform`, since {error}") from error
     served = ServingTransform(transform, None)
     if transform is not None:
         _log.info("files are prepared as the model's publisher prepares them")
