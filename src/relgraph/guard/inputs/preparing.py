@@ -55,12 +55,7 @@ def prepare(
     # A Hugging Face model is never meant to see pixels as they are, unlike a user's tuned timm one.
     lacks_processor = hasattr(model, "name_or_path") and not (options.mean or options.std)
     is_unprepared = given.files is not None or lacks_processor
-    if (
-        given.files is not None
-        and served.is_unknown
-        and options.crop is None
-        and not options.resize
-    ):
+    if is_unprepared and served.is_unknown and options.crop is None and not options.resize:
         served = _as_published(model, options)
     with undisturbed():
         classifier = wrap(model, **_preprocessing(model, options, served))
