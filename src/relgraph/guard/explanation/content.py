@@ -48,6 +48,11 @@ class Content:
         return found
 
     @property
+    def bar_range(self) -> tuple[float, float]:
+        """Wide enough that small contributions look small."""
+        return min(0, *self.contributions.values()), max(2, *self.contributions.values())
+
+    @property
     def balance(self) -> str:
         total = sum(self.contributions.values())
         return f"Together {total:+.1f}. An image is flagged above {self.needed:+.1f}."

@@ -17,7 +17,6 @@ def explanation_page(content: Content, node_maps: Mapping[int, np.ndarray]) -> s
         "explanation.html",
         content=content,
         pictures={caption: as_url(made, True) for caption, made in content.pictures.items()},
-        largest=max(1.0, *map(abs, content.contributions.values())),
         node_maps={
             node: as_url(with_heat(content.image, cells, SIDE)) if cells.any() else None
             for node, cells in node_maps.items()

@@ -51,8 +51,9 @@ def _draw_contributions(axes: Axes, content: Content) -> None:
     colours = [ATTACK_COLOUR if value > 0 else CLEAN_COLOUR for value in values]
     axes.bar_label(axes.barh(list(content.contributions), values, color=colours), fmt=" %+.1f ")
     axes.axvline(0, color="gray", linewidth=0.8)
-    reach = 1.15 * max(1, *map(abs, values))
-    axes.set(xlim=(-reach, reach), xticks=[], frame_on=False)
+    low, high = content.bar_range
+    margin = 0.07 * (high - low)  # for the labels
+    axes.set(xlim=(low - margin, high + margin), xticks=[], frame_on=False)
     axes.set_title(f"How much each kind of evidence added. {content.balance}")
     axes.invert_yaxis()
 
@@ -66,8 +67,8 @@ def _draw_diagram(axes: Axes, diagram: Diagram) -> None:
             [a.x, b.x], [a.y, b.y], CLEAN_COLOUR, lw=0.4 + 2.4 * strength, alpha=0.15 + strength / 2
         )
     for node in diagram.nodes:
-        fill, rim = (CLEAN_COLOUR, CLEAN_COLOUR) if node.is_shared else ("white", ATTACK_COLOUR)
-        axes.scatter(node.x, node.y, 380, fill, edgecolors=rim, zorder=3)
+        fill = CLEAN_COLOUR if node.is_shared else "white"
+        axes.scatter(node.x, node.y, 380, fill, edgecolors=CLEAN_COLOUR, zorder=3)
         ink = "white" if node.is_shared else "black"
         axes.text(node.x, node.y, str(node.channel), size=7, color=ink, ha="center", va="center")
     for index, (x, label) in enumerate(diagram.labels):
