@@ -28,6 +28,11 @@ class UndefinedDetectorError(RelgraphError):
     """The detector does not exist on this data. The tables give the message as the row's note."""
 
 
+def printable(text: object) -> str:
+    """A file's name may hold bytes that are no text."""
+    return str(text).encode(errors="backslashreplace").decode()
+
+
 def unknown(what: str, given: object, choices: Iterable[str]) -> str:
     """Word the refusal of a name, with the nearest valid one."""
     valid = sorted(choices)

@@ -9,7 +9,7 @@ import numpy as np
 from relgraph.data.decoding.levels import to_unit_range
 from relgraph.data.pixels import blocks, to_nchw
 from relgraph.data.sources.npz import DiskArray, NpzFile
-from relgraph.errors import InputError
+from relgraph.errors import InputError, printable
 from relgraph.guard.inputs.tensor_form import TensorForm
 
 _IMAGE_KEYS, _LABEL_KEYS = ("x", "images", "x_test"), ("y", "labels", "y_test")
@@ -17,10 +17,6 @@ _IMAGE_KEYS, _LABEL_KEYS = ("x", "images", "x_test"), ("y", "labels", "y_test")
 
 def is_array_file(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz")
-
-
-def printable(text: object) -> str:
-    return str(text).encode(errors="backslashreplace").decode()
 
 
 def labels_in(path: Path) -> np.ndarray | None:

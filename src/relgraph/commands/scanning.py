@@ -13,11 +13,11 @@ from typing import TextIO
 import numpy as np
 import torch
 
-from relgraph.commands.arrays import images_of, is_array_file, open_array, printable
+from relgraph.commands.arrays import images_of, is_array_file, open_array
 from relgraph.commands.model_choice import load_guard
 from relgraph.commands.options import ModelOptions
 from relgraph.data.sources.image_files import entries, is_image, is_stray
-from relgraph.errors import InputError
+from relgraph.errors import InputError, printable
 from relgraph.evaluation.formats import spreadsheet_text
 from relgraph.guard.guard import Guard
 from relgraph.guard.inputs.tensor_form import TensorForm

@@ -21,7 +21,7 @@ from relgraph.config import Among, RateSettings, parse_settings
 from relgraph.data.decoding.files import MAX_PIXELS, ImageFile, Limits
 from relgraph.data.sources.image_files import image_files
 from relgraph.detectors.fitted import FittedDetector
-from relgraph.errors import CalibrationError, InputError
+from relgraph.errors import CalibrationError, InputError, printable
 from relgraph.guard.assessment import Assessment
 from relgraph.guard.attacking import parse_attacks
 from relgraph.guard.checkpoint import Checkpoint
@@ -180,7 +180,7 @@ class Guard(GuardState):
             size,
             self.class_names,
         )
-        return verdicts.assign(file=list(map(str, files))) if folder else verdicts
+        return verdicts.assign(file=list(map(printable, files))) if folder else verdicts
 
     def module(self) -> nn.Module:
         """The model and the guard as one module, from a tensor of images to a `Guarded`."""

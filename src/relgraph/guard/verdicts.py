@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from relgraph.errors import RelgraphError
+from relgraph.errors import RelgraphError, printable
 from relgraph.guard.inputs.stream import Piece, grouped
 from relgraph.guard.records import UNKNOWN
 
@@ -35,13 +35,10 @@ def verdicts_of(
     names: Sequence[str] | None,
 ) -> pd.DataFrame:
     parts = [part for batch in grouped(pieces, size) for part in _judged(batch, judge, size)]
-    columns = {
-        name: np.concatenate([none[:0], *(part[name] for part in parts)])
-        for name, none in _failure("").items()
-    }
-    for name in ("prediction", "suggested") if names else ():
-        known = zip(columns[name], columns["error"], strict=True)
-        columns[f"{name}_name"] = np.array(["" if e else names[at] for at, e in known], object)  # type: ignore[index]
+    columns = _joined(parts)
+    if names:
+        known = np.array([*names, ""], object)  # whose last is that of UNKNOWN
+        columns |= {f"{name}_name": known[columns[name]] for name in ("prediction", "suggested")}
     _log.debug(
         "scanned %d images, and flagged %d", len(columns["flagged"]), columns["flagged"].sum()
     )
@@ -65,24 +62,26 @@ def _judged(batch: list[Piece], judge: Callable[[Tensor], Columns], size: int) -
                 [replace(first, images=half) for half in readable[0].chunk(2)], judge, size
             )
         else:
-            yield _failure(str(error), logs=True)
+            yield _failures([str(error)])
         return
-    whole = {name: np.concatenate([part[name] for part in found]) for name in _FAILED if found}
-    whole["error"], start, end = np.full(sum(map(len, readable)), "", object), 0, 0
-    for piece in batch:
-        if piece.images is not None:
-            end += len(piece.images)
-            continue
-        if end > start:
-            yield {name: column[start:end] for name, column in whole.items()}
-        yield _failure(piece.error, logs=True)
-        start = end
-    if end > start:
-        yield {name: column[start:end] for name, column in whole.items()}
+    # Each failure goes before the image that follows it.
+    ends = np.cumsum([0 if piece.images is None else len(piece) for piece in batch])
+    failed = [(end, piece.error) for end, piece in zip(ends, batch, strict=True) if piece.error]
+    places, failures = np.array([end for end, _ in failed], int), _failures([e for _, e in failed])
+    judged = _joined([part | {"error": np.full(len(part["score"]), "", object)} for part in found])
+    yield {name: np.insert(column, places, failures[name]) for name, column in judged.items()}
 
 
-def _failure(error: str, logs: bool = False) -> Columns:
-    row = _FAILED | {"error": error[:_LONGEST_ERROR]}
-    if logs:
-        _log.warning("an input failed: %r", row["error"])
-    return {k: np.array([v], object if isinstance(v, str) else None) for k, v in row.items()}
+def _failures(errors: Sequence[str]) -> Columns:
+    messages = [printable(error[:_LONGEST_ERROR]) for error in errors]
+    for message in messages:
+        _log.warning("an input failed: %r", message)
+    columns = {name: np.full(len(errors), value) for name, value in _FAILED.items()}
+    return columns | {
+        "reason": columns["reason"].astype(object),
+        "error": np.array(messages, object),
+    }
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    return {n: np.concatenate([none, *(p[n] for p in parts)]) for n, none in _failures([]).items()}
