@@ -113,7 +113,8 @@ class Recipe(Settings):
                 ground = Image.new("RGBA", image.size, self.background)
                 image = Image.alpha_composite(ground, image)
                 _refuse_a_vanished_picture(opacity, np.moveaxis(np.asarray(image), 2, 0))
-        return image.convert("L" if self.shape[0] == 1 and not self._becomes_gray else "RGB")
+        mode = "L" if self.shape[0] == 1 and not self._becomes_gray else "RGB"
+        return image if image.mode == mode else image.convert(mode)  # which would copy it
 
     def _opaque_planes(self, samples: Samples) -> list[Image.Image]:
         """Each channel as floats from 0 to 255, since Pillow has no deep colour."""

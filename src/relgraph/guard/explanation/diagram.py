@@ -12,8 +12,8 @@ from relgraph.guard.explanation.paths import NODES_SHOWN, Paths, n_layers
 from relgraph.report.drawing import layer_label
 
 WIDTH, HEIGHT = 480, 250
-_MARGIN, _ROW = 38, 38
-_LONGEST_LABEL = 13
+_MARGIN, _ROW = 44, 38
+_LONGEST_LABEL = 15
 
 
 class Node(NamedTuple):
