@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from relgraph import RelgraphError
-from relgraph.attacks.drawn import changes, inputs
+from relgraph.attacks.drawn import changes
 from relgraph.attacks.drawn.families import FAMILIES, HARMLESS
 from relgraph.attacks.drawn.inputs import draw_inputs, usual_budget
 from relgraph.attacks.drawn.threats import Victims, attack
@@ -73,18 +73,6 @@ def test_inputs_are_drawn_for_any_shape(shape, count, n_classes):
     images = torch.rand(count, *shape)
     drawn = draw_inputs(model, table(images, model(images).argmax(1)), (1, 1), 0.1, None, [0])
     assert drawn.read("image").shape[1:] == shape and np.isfinite(drawn.read("image")).all()
-
-
-def test_a_decoy_is_a_threats_change_upside_down():
-    images = 0.3 + 0.4 * IMAGES[:64]
-    with mock.patch.object(inputs, "draw_changes", lambda given, levels: given.clone()):
-        drawn = draw_inputs(MODEL, table(images, MODEL(images).argmax(1)), (2, 1), 0.05, None, [0])
-    sources, family = drawn.read("source_id"), drawn.read("family")
-    sizes = (torch.tensor(drawn.read("image")) - images[sources]).abs()
-    decoys, is_copied = sizes[64:128], np.isin(family, [1, 2, 3, 6, 7])  # none that is clipped
-    assert is_copied.sum() > 30 and not sizes[:64].any()
-    torch.testing.assert_close(decoys[sources[is_copied]].flip(2, 3), sizes[is_copied])
-    assert not decoys[sources[family == 1 + list(FAMILIES).index("patch")]].any()
 
 
 def test_the_usual_budget_grows_with_the_models_robustness():

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 
 from relgraph.attacks.built_in import most_runs, threat_of
-from relgraph.attacks.checked import batch_seed
 from relgraph.attacks.drawn.families import FOR_FITTING, FOR_TESTING
-from relgraph.attacks.drawn.inputs import draw_inputs, drawing_size
+from relgraph.attacks.drawn.inputs import draw_inputs, drawing_seed, drawing_size
 from relgraph.data.split import Part
 from relgraph.detectors.base import Detector
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
@@ -126,7 +125,7 @@ class Fitting:
 
     def _drawing(self, part: Part, counts: tuple[int, int]) -> Iterator[Step]:
         def work(batch: Table, index: int) -> Arrays:
-            seed = batch_seed(self.seed, index, int(part != Part.FIT))
+            seed = drawing_seed(self.seed, index, int(part != Part.FIT))
             drawn = draw_inputs(self.extractor.model, batch, counts, self.eps, self.levels, seed)
             families = drawn.where("part", Part.TEST).read("family")
             tried = np.bincount(families, minlength=1 + len(DRAWN_FAMILIES))

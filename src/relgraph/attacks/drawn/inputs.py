@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relgraph.attacks.checked import images_and_labels, run_attack
+from relgraph.attacks.checked import batch_seed, images_and_labels, run_attack
 from relgraph.attacks.drawn.chance import happens
 from relgraph.attacks.drawn.changes import draw_changes
 from relgraph.attacks.drawn.families import FAMILIES, HARMLESS
 from relgraph.attacks.drawn.threats import Victims, attack
 from relgraph.attacks.geometry import per_image
-from relgraph.attacks.grid import rounded
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.runtime import batch_size, device_of, predict_logits, seeded, undisturbed
 from relgraph.runtime.features import batched_features
@@ -22,13 +21,16 @@ from relgraph.storage.tables import MemoryTable, SideBySide, Table, image_shape
 _CHANGED_FIRST = 0.3
 _BUDGETS = (8 / 255, 16 / 255, 32 / 255, 64 / 255)
 _IMAGES_FOR_BUDGET, _ENOUGH_SUCCESS = 24, 0.7
-_Made = list[tuple[int, Tensor, Tensor]]
-"""Each family's number, its rows and their copies."""
 
 
 def drawing_size(shape: Sequence[int]) -> int:
     """How many images are drawn for at once: a few for each family, whatever the device."""
     return min(64, max(8, 2**22 // math.prod(shape)))
+
+
+def drawing_seed(seed: int, index: int, shard: int) -> tuple[int, ...]:
+    """Of a batch, in the pipeline and in a guard alike."""
+    return batch_seed(seed, index + 1, shard)
 
 
 @torch.inference_mode(False)
@@ -58,8 +60,7 @@ def draw_inputs(
 ) -> Table:
     """Changes of each image, and threats around `eps` unless that is None: `counts` of each.
 
-    Changes beyond the number of threats are decoys, where there are any. The column `is_usable`
-    rules out a change that costs the right prediction, and a threat that fails.
+    The column `is_usable` rules out a change that costs the right prediction, and a failed threat.
     """
     if not len(sources):
         none = {"family": np.empty(0, np.int64), "is_usable": np.empty(0, bool)}
@@ -74,9 +75,7 @@ def draw_inputs(
         if eps is not None:
             # Otherwise a little noise would buy an attacker a pass.
             starts = changed.where(per_image(happens(_CHANGED_FIRST, len(images)), images), images)
-            threats = _threats(model, starts[:n_threats], labels[:n_threats], eps, levels, size)
-            _put_in_decoys(changed[n_threats:], starts, threats, levels)
-            made += threats
+            made += _threats(model, starts[:n_threats], labels[:n_threats], eps, levels, size)
     rows = torch.cat([rows for _, rows, _ in made])
     family = torch.cat([torch.full_like(rows, number) for number, rows, _ in made])
     # A transform's resizing may overshoot [0, 1], in copies as well.
@@ -89,23 +88,10 @@ def draw_inputs(
     )
 
 
-def _put_in_decoys(changed: Tensor, starts: Tensor, threats: _Made, levels: int | None) -> None:
-    """A threat's own change, turned upside down, has its texture and does no harm.
-
-    That teaches that no texture is an attack by itself, even one that no drawn change has. A
-    patch's texture is left to tell, since nothing harmless looks like it.
-    """
-    for number, rows, copies in threats:
-        if list(FAMILIES)[number - 1] != "patch":
-            copies, rows = copies[rows < len(changed)], rows[rows < len(changed)]
-            signs = per_image(1 - 2.0 * happens(0.5, len(rows)), copies)
-            decoys = starts[rows] + signs * (copies - starts[rows]).flip(2, 3)
-            changed[rows] = rounded(decoys.clamp(0, 1), levels)
-
-
 def _threats(
     model: nn.Module, images: Tensor, labels: Tensor, eps: float, levels: int | None, size: int
-) -> _Made:
+) -> list[tuple[int, Tensor, Tensor]]:
+    """Each family's number, its rows and their copies."""
     device, outputs = device_of(model), batched_features(model, images.split(size))
     chances = torch.tensor(list(FAMILIES.values()))
     numbers = 1 + torch.multinomial(chances, len(images), replacement=True)

@@ -1,8 +1,7 @@
 """The stage that draws harmless changes and threats for one shard of the fit part."""
 
-from relgraph.attacks.checked import batch_seed
 from relgraph.attacks.drawn.families import DRAWN_SET, FOR_FITTING
-from relgraph.attacks.drawn.inputs import draw_inputs, drawing_size, usual_budget
+from relgraph.attacks.drawn.inputs import draw_inputs, drawing_seed, drawing_size, usual_budget
 from relgraph.attacks.grid import grid_of
 from relgraph.data.split import Part
 from relgraph.data.store import Dataset
@@ -30,7 +29,7 @@ def draw_shard(task: Task[DrawInputs]) -> None:
         none = draw_inputs(model, sources.select(slice(0)), FOR_FITTING, eps, levels, ())
         shard.append({name: none.read(name) for name in _COLUMNS})  # in case no batch follows
         for index, batch in enumerate(sources.batches(drawing_size(dataset.shape))):
-            seed = batch_seed(task.seed, index, task.shard[0])
+            seed = drawing_seed(task.seed, index, task.shard[0])
             drawn = draw_inputs(model, batch, FOR_FITTING, eps, levels, seed).where("is_usable", 1)
             shard.append({name: drawn.read(name) for name in _COLUMNS})
             print(f"{len(drawn)} inputs from {len(batch)} images", flush=True)
