@@ -11,6 +11,7 @@ import scipy
 from relgraph.detectors.fitted import FittedDetector
 from relgraph.detectors.statistics.ranking import auroc
 from relgraph.detectors.witness.networks import Witness
+from relgraph.guard.explanation.wording import class_name
 from relgraph.guard.records import UNKNOWN, HeldBack
 from relgraph.settings import Json
 
@@ -121,12 +122,12 @@ class Summary:
             )
             lines.append(f"The classes with the most: {', '.join(described)}.")
         if missing := self.missing_classes:
-            named = self._named(missing[:_MOST_NAMED]) + "; ..." * (len(missing) > _MOST_NAMED)
+            named = self._named(missing[:_MOST_NAMED]) + ", ..." * (len(missing) > _MOST_NAMED)
             lines.append(f"Classes without images ({len(missing)}): {named}")
         return lines
 
     def _named(self, classes: Sequence[int]) -> str:
-        return "; ".join(self.class_names[at] if self.class_names else str(at) for at in classes)
+        return ", ".join(class_name(self.class_names, at) for at in classes)
 
     def _table(self) -> str:
         evasion = [_with(*row) for row in self.threats[list(_EVASION)].itertuples(index=False)]
