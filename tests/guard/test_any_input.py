@@ -168,6 +168,17 @@ def test_folders_are_matched_to_the_classes_by_name(tmp_path, opened):
     ]
 
 
+def test_labels_that_are_outputs_already_stay_so(tmp_path):
+    class Renumbered(datasets.ImageFolder):
+        def find_classes(self, directory):
+            return sorted(NAMES), {name: NAMES.index(name) for name in sorted(NAMES)}
+
+    plain = datasets.ImageFolder(digit_folder(tmp_path, slice(250), NAMES))
+    outputs = [NAMES.index(plain.classes[target]) for target in plain.targets]
+    for images, labels in ((Renumbered(tmp_path), None), (plain, outputs)):
+        assert quick_guard(images=images, labels=labels, classes=NAMES).summary.accuracy > 0.85
+
+
 def test_folders_give_their_names_and_a_misspelt_one_is_refused(tmp_path):
     names = [f"{at} {name}" for at, name in enumerate(NAMES)]
     assert quick_guard(images=digit_folder(tmp_path / "a", slice(250), names)).class_names == names

@@ -120,7 +120,7 @@ def test_a_small_run_on_another_scale_gives_a_true_guard(tmp_path):
     np.save(tmp_path / "floats.npy", levels / 1.0), np.save(tmp_path / "unit.npy", digits["x"])
     Image.fromarray(levels[0]).save(tmp_path / "first.png")
     for name in ("levels.npz", "floats.npy", "unit.npy", "first.png"):
-        scores = [row["score"] for row in scan_paths(guard, [tmp_path / name], [])]
+        scores = [row["score"] for row, _ in scan_paths(guard, [tmp_path / name], [])]
         np.testing.assert_allclose(scores, expected.score[: len(scores)], atol=1e-4)
     with pytest.raises(relgraph.RelgraphError, match="brighter than the guard's `white`, 16"):
         guard.scan(levels[:, None] * 15)

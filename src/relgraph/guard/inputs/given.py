@@ -44,7 +44,10 @@ class Given:
     def __init__(self, images: Any, labels: Any, limit: float = math.inf, seed: int = 0) -> None:
         self._is_unlabelled = isinstance(labels, str) and labels == PREDICTED
         self._images, self._labels = images, None if self._is_unlabelled else labels
-        self.folder, self._classes = as_folder(images), _classes_of(images)
+        self.folder, self._classes = (
+            as_folder(images),
+            _classes_of(images) if labels is None else None,
+        )
         if self.folder is not None:
             self._open(self.folder)
         elif is_file(images):
@@ -110,12 +113,11 @@ class Given:
             return None, None
         if (labels == UNKNOWN).any():
             raise InputError("some of the images have labels, and others have none")
-        if not (classes := self._classes):
+        if not (classes := self._classes) or labels.max() >= len(classes):
             return labels, None
         named = outputs_by_name(classes, n_outputs, names)
-        if (
-            self.folder is None
-        ):  # a dataset's labels are outputs already, unless names say otherwise
+        if self.folder is None:
+            # A dataset's labels are outputs already, unless its classes' names say otherwise.
             outputs = [named[c] for c in classes] if len(named) == len(classes) else None
             if outputs is None:
                 return labels, classes if len(classes) == n_outputs else None
@@ -175,7 +177,9 @@ def _classes_of(images: Any) -> list[str] | None:
         return _classes_of(images.dataset)
     classes = getattr(images, "classes", None)
     is_usable = isinstance(classes, list) and not getattr(images, "target_transform", None)
-    return list(map(str, classes or ())) if is_usable else None
+    numbers = list(getattr(images, "class_to_idx", {}).values())
+    is_renumbered = numbers != list(range(len(numbers)))  # to the model's outputs, by its user
+    return list(map(str, classes or ())) if is_usable and not is_renumbered else None
 
 
 def _are_numbers(classes: Sequence[str], n_outputs: int) -> bool:
