@@ -26,9 +26,7 @@ def evaluate_command(
 ) -> str:
     if output and output.suffix.lower() != ".csv":
         raise InputError("--output must be a .csv")
-    settings, loaded = list(map(typed_yaml, attacks)), load_guard(guard, model)
-    if any(value is not None for value in rate.values()):
-        loaded.calibrate(**rate)
+    settings, loaded = list(map(typed_yaml, attacks)), load_guard(guard, model, rate)
     with ExitStack() as stack:
         copies = {str(path): _copies(path, loaded, stack) for path in attacked}
         summary = loaded.evaluate(*_opened(images, loaded, stack), [copies, *settings])

@@ -17,12 +17,14 @@ from relgraph.models.ready import ready_network
 from relgraph.models.settings import ModelSettings
 from relgraph.models.store import load_model
 from relgraph.runtime import select_device
+from relgraph.settings import Json
 from relgraph.storage.tensors import read_header
 
 _DEVICES = ("auto", "cpu", "cuda")
 
 
-def load_guard(path: Path, options: ModelOptions) -> Guard:
+def load_guard(path: Path, options: ModelOptions, rate: Json | None = None) -> Guard:
+    """`rate` has --fpr and --among."""
     header = read_header(path, GUARD)  # a wrong first argument is the likelier mistake
     beside, is_named = path.with_name("model.safetensors"), options.weights or options.published
     if options.stored is None and not is_named and beside.exists():
@@ -32,7 +34,10 @@ def load_guard(path: Path, options: ModelOptions) -> Guard:
         for option, name in header.get("published", {}).items():
             raise InputError(f"name the model. {path} was fitted with --{option} {name!r:.200}")
     with redirect_stdout(sys.stderr):  # a user's module may print
-        return Guard.load(path, choose_model(options))
+        guard = Guard.load(path, choose_model(options))
+    if rate and any(value is not None for value in rate.values()):
+        guard.calibrate(**rate)
+    return guard
 
 
 def choose_model(options: ModelOptions) -> nn.Module:

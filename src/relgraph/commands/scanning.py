@@ -50,9 +50,7 @@ def scan_command(
         raise InputError(f"{output} exists and is no table of verdicts: choose another --output")
     if report and (report.suffix.lower() not in (".html", ".htm") or report == output):
         raise InputError("--report must be a .html file of its own")
-    loaded, counts, passed_over = load_guard(guard, model), Counter[object](), list[str]()
-    if any(value is not None for value in rate.values()):
-        loaded.calibrate(**rate)
+    loaded, counts, passed_over = load_guard(guard, model, rate), Counter[object](), list[str]()
     if report:
         from relgraph.guard.explanation.gallery import Gallery  # slow to import
 

@@ -33,7 +33,7 @@ def measure(detector: Detector, prepared: State, batch: Evidence) -> Measured:
             return {name: as_rows(block) for name, block in features.items()}
         features = features.tocsr() if hasattr(features, "tocsr") else np.asarray(features)
         features = features[:, None] if features.ndim == 1 else features
-        _check(detector, "features", features, (len(batch.table), *features.shape[-1:]))
+        check_output(detector, "features", features, (len(batch.table), *features.shape[-1:]))
         return features
 
     features = detector.measure(Inputs(batch, detector.needs), prepared)
@@ -42,11 +42,11 @@ def measure(detector: Detector, prepared: State, batch: Evidence) -> Measured:
 
 def score(detector: Detector, fitted: State, measured: Measured) -> np.ndarray:
     scores = np.asarray(detector.score(measured, fitted), np.float64)
-    _check(detector, "scores", scores, measured.predictions.shape)
+    check_output(detector, "scores", scores, measured.predictions.shape)
     return scores
 
 
-def _check(detector: Detector, what: str, values: Any, shape: tuple[int, ...]) -> None:
+def check_output(detector: Detector, what: str, values: Any, shape: tuple[int, ...]) -> None:
     name = type(detector).__name__
     if values.shape != shape:
         raise InputError(f"{name} gives {what} of shape {values.shape} for {shape[0]} inputs")

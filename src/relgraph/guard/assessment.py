@@ -34,11 +34,11 @@ class Assessment:
             measured = measuring.measure(fitted.detector, fitted.prepared, evidence)
             self._reading = Reading.of(measured.features, fitted.state)
             self.scores: np.ndarray = self._reading.scores.double().numpy()
+            measuring.check_output(fitted.detector, "scores", self.scores, (len(images),))
         else:
             self.scores = fitted.score(evidence)
         self.logits = self._table.read("logits")
-        self.p_values = fitted.p_values(self.scores)
-        self.flagged = self.p_values <= fitted.fpr
+        self.p_values, self.flagged = fitted.p_values(self.scores), fitted.flags(self.scores)
 
     def columns(self) -> dict[str, np.ndarray]:
         predictions = self._table.read("prediction")
