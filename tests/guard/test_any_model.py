@@ -15,7 +15,7 @@ from torch import nn
 
 from relgraph import GraphExtractor, Guard, RelgraphError, load_model
 from relgraph.config import parse_config
-from relgraph.models.classes import match_classes
+from relgraph.models.classes import match_classes, published_names
 from relgraph.models.huggingface import download_network
 from relgraph.models.networks import Classifier
 from relgraph.pipeline.planning.plan import Plan
@@ -130,6 +130,18 @@ def test_a_hugging_face_model_brings_its_processor_and_its_names(published):
     with torch.inference_mode():
         unlabelled = quick_guard(model, tensors, evidence={"grad-cam": True})
         assert unlabelled.scan(tensors).prediction.equals(guard.scan(tensors).prediction)
+
+
+@pytest.mark.parametrize("own", [{"resize": 24}, {"crop": True, "resize": 24}])
+def test_own_resizing_keeps_the_published_normalisation(published, own):
+    model = transformers.AutoModelForImageClassification.from_pretrained(published[0] / "model")
+    guard = quick_guard(model, published[0] / "photos", "predicted", **own)
+    assert guard.extractor.model.preprocessing["std"] == pytest.approx(published[2].image_std)
+
+
+@pytest.mark.parametrize("names", [np.array(NAMES), dict(enumerate(NAMES))])
+def test_a_models_own_attribute_is_not_mistaken_for_names(names):
+    assert published_names(SimpleNamespace(class_names=names), 10) is None
 
 
 def test_and_so_it_does_in_the_pipeline(published, tmp_path, monkeypatch):

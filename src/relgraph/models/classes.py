@@ -15,7 +15,8 @@ def published_names(network: object, n_outputs: int) -> list[str] | None:
     """Those that a model of the pipeline, of transformers or of timm carries."""
     labels = getattr(getattr(network, "config", None), "id2label", None) or {}
     published = getattr(network, "pretrained_cfg", None) or {}
-    given = getattr(network, "class_names", None) or published.get("label_names")
+    own = getattr(network, "class_names", None)  # a user's model may mean anything by it
+    given = own if isinstance(own, list | tuple) else published.get("label_names")
     names = list(given or (labels[key] for key in sorted(labels, key=int)))
     if not names and published.get("num_classes") == n_outputs == _IMAGENET_CLASSES:
         from timm.data import ImageNetInfo

@@ -55,8 +55,12 @@ def prepare(
     # A Hugging Face model is never meant to see pixels as they are, unlike a user's tuned timm one.
     lacks_processor = hasattr(model, "name_or_path") and not (options.mean or options.std)
     is_unprepared = given.files is not None or lacks_processor
-    if is_unprepared and served.is_unknown and options.crop is None and not options.resize:
-        served = _as_published(model, options)
+    if is_unprepared and served.is_unknown:
+        if options.crop is None and not options.resize:
+            served = _as_published(model, options)
+        elif not (options.mean or options.std):  # only the resizing is the user's own
+            published = _as_published(model, options).normalisation(None, None)
+            options = options.model_copy(update=published)
     with undisturbed():
         classifier = wrap(model, **_preprocessing(model, options, served))
     if given.files is None:
