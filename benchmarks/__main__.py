@@ -4,13 +4,25 @@ import argparse
 
 import torch
 
-from benchmarks import attacks, engine, graphs, guards, large_fit, pipeline, service, stores, wsr
+from benchmarks import (
+    architectures,
+    attacks,
+    engine,
+    graphs,
+    guards,
+    large_fit,
+    pipeline,
+    service,
+    stores,
+    wsr,
+)
 
 # The peak of `memory` is the process's, so it comes first.
 PARTS = {
     "memory": graphs.memory,
     "dense": graphs.dense,
     "whole": graphs.whole,
+    "architectures": architectures.census,
     "wsr": wsr.scoring,
     "attacks": attacks.against_torchattacks,
     "engine": engine.against_peers,

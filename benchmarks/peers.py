@@ -13,7 +13,7 @@ from zennit.rules import AlphaBeta, Norm, Pass
 from zennit.torchvision import ResNetCanonizer
 from zennit.types import Activation, AvgPool, BatchNorm, Linear
 
-from relgraph.graphs.relevance.rules import channels_last
+from relgraph.graphs.relevance.weights import channels_last
 
 
 def zennit_heatmap(model: nn.Module) -> Callable[[Tensor], Tensor]:

@@ -45,10 +45,9 @@ def silence(extractor: GraphExtractor, sample: Tensor, nodes: np.ndarray) -> Non
     with torch.no_grad():
         network = extractor.trace(sample).network
         for layer in (layer for layer in network.layers if isinstance(layer, Weighted)):
-            weight = layer.operation.argument(1, "weight")
-            reads = np.isin(network.nodes[layer.inputs[0]], np.flatnonzero(nodes))
-            by_group = reads.reshape(-1, weight.shape[1])
-            weight[torch.from_numpy(by_group.repeat(len(weight) // len(by_group), axis=0))] = 0
+            kinds, _ = layer.kinds(network.placement(layer.inputs[0]).nodes)
+            reads = np.isin([layer.targets(kind) for kind in kinds], np.flatnonzero(nodes)).any(0)
+            layer.weight[torch.from_numpy(reads).expand(len(layer.weight), -1)] = 0
 
 
 def _measure(extractor: GraphExtractor, sets: Sequence[InputSet], seed: int) -> Iterator[Json]:

@@ -12,15 +12,19 @@ from relgraph.errors import InputError, UnsupportedModelError, unknown
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.relevance.gradients import Derivatives, GradientPropagation
 from relgraph.graphs.relevance.network import Network
-from relgraph.graphs.relevance.propagation import Propagation, WeightCache
-from relgraph.graphs.relevance.table import RULES, place_nodes
+from relgraph.graphs.relevance.propagation import Passage, Propagation
+from relgraph.graphs.relevance.schemes import AlphaBeta, Gamma, Scheme
+from relgraph.graphs.relevance.survey import Surveys
+from relgraph.graphs.relevance.table import RULES
+from relgraph.graphs.relevance.weights import WeightCache
 from relgraph.graphs.selection.cpu.selector import KernelSelector
 from relgraph.graphs.selection.device.selector import TorchSelector
 from relgraph.graphs.selection.groups import Group, budgets, groups_of
 from relgraph.graphs.selection.kept import KeptEdges
-from relgraph.graphs.settings import DEPTHS, RULE_NAMES, Depth, GraphSettings
+from relgraph.graphs.settings import DEPTHS, GAMMA, MAX_EDGES, RULE_NAMES, Depth, GraphSettings
+from relgraph.graphs.tracing import vocabulary
 from relgraph.graphs.tracing.activations import ActivationRecorder, as_columns, pool
-from relgraph.graphs.tracing.tape import Observer, Tape, as_model_input, record, trying_shape
+from relgraph.graphs.tracing.tape import Observer, Tape, Value, as_model_input, record, trying_shape
 from relgraph.runtime import device_of, fitting_batch, undisturbed
 from relgraph.runtime.borrowing import for_evaluation
 from relgraph.storage.tables import MemoryTable
@@ -36,14 +40,15 @@ class Trace:
 
 
 class GraphExtractor:
-    """Scores a model's edges with LRP-αβ for each input, and keeps the strongest.
+    """Scores a model's edges with LRP for each input, and keeps the strongest.
 
     Call it on any number of inputs, as a tensor or an array, to get their `Graphs`.
     `depth` is "head" (the dense layers that end the model), a number of weighted layers, "all",
     or "auto" (as deep as the model allows). `keep` is the share of edges kept: by default 0.01 in
-    the head, and 0.1 in a graph that goes past it. `rule` may replace αβ with "gradient" (× input)
-    or "guided" (backpropagation). The model is never changed, and one extractor serves any number
-    of threads.
+    the head, and past it 0.1, or less so as to stay within `max_edges`. `rule` is "alpha-beta",
+    "gamma", "gradient" (× input) or "guided" (backpropagation). "auto" is γ where the graph passes
+    attention or a normalisation such as LayerNorm, and αβ elsewhere. The model is never changed,
+    and one extractor serves any number of threads.
     """
 
     def __init__(
@@ -52,7 +57,9 @@ class GraphExtractor:
         depth: Depth = "head",
         keep: float | None = None,
         alpha: float = 2.0,
-        rule: str = "alpha-beta",
+        rule: str = "auto",
+        gamma: float = GAMMA,
+        max_edges: int | None = MAX_EDGES,
     ) -> None:
         if not isinstance(model, nn.Module):
             raise InputError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
@@ -68,6 +75,12 @@ class GraphExtractor:
             raise InputError(f"alpha must be at least 1, since β = α − 1, not {alpha!r}")
         if rule not in RULE_NAMES:
             raise InputError(unknown("rule", rule, RULE_NAMES))
+        if not 0 < gamma < math.inf:
+            raise InputError(f"gamma must be above 0, not {gamma!r}")
+        if max_edges is not None and not (type(max_edges) is int and max_edges > 0):
+            raise InputError(f"max_edges is a number of edges, or None, not {max_edges!r}")
+        self.gamma, self.max_edges = gamma, max_edges
+        self._surveys, self._reads_outputs = Surveys(), rule == "gamma"
         self.model, self.depth, self.keep, self.alpha, self.rule = model, depth, keep, alpha, rule
         self._weights, self._kernel_selector = WeightCache(), KernelSelector()
         self._batch_sizes: dict[tuple[tuple[int, ...], torch.device], int] = {}
@@ -89,7 +102,7 @@ class GraphExtractor:
             for start in range(0, len(images), size):
                 rows = slice(start, start + size)
                 trace = self.trace(images[rows], pool if layers else None)
-                network, n_kept = trace.network, sum(budgets(trace.network, self.keep))
+                network, n_kept = trace.network, sum(self.budgets(trace.network))
                 if start == 0:
                     layout = network.layout
                     kept = KeptEdges.empty(len(images), layout.n_nodes, n_kept)
@@ -112,31 +125,67 @@ class GraphExtractor:
         with undisturbed():
             for start in range(0, len(images), size):
                 trace = self.trace(images[start : start + size])
-                propagation = self.propagate(trace, to_ends=True)
-                propagation.finish()
-                parts.append(propagation.relevance[trace.network.ends[-1]].cpu().numpy())
+                parts.append(list(self.at_ends(trace).values())[-1].cpu().numpy())
         return np.concatenate(parts)
 
     def trace(self, images: Tensor | np.ndarray, observer: Observer | None = None) -> Trace:
-        saves = {name for name, kind in RULES.items() if kind.reads_inputs}
-        saves = {"linear"} if self.depth == "head" else saves
+        saves = {name for name, kinds in RULES.items() if any(k.reads_inputs for k in kinds)}
+        saves = {"linear", "matmul", "mm"} if self.depth == "head" else saves
         model, batch = for_evaluation(self.model), as_model_input(self.model, images)
-        if self.rule == "alpha-beta":
-            derivatives, tape = None, record(model, batch, saves, observer, [place_nodes])
-        else:
+        if self.rule in ("gradient", "guided"):
             derivatives = Derivatives(self.rule == "guided")
             with torch.enable_grad():
-                tracked, watchers = batch.requires_grad_().clone(), [place_nodes, derivatives.watch]
-                tape = record(model, tracked, saves, observer, watchers)
-        return Trace(tape, Network(tape, self.depth), derivatives)
+                tracked = batch.requires_grad_().clone()
+                tape = record(model, tracked, saves, observer, [derivatives.watch])
+        else:
+            watchers = [_keep_weighted_outputs] * self._reads_outputs
+            derivatives, tape = None, record(model, batch, saves, observer, watchers)
+        network = Network(tape, self._surveys.of(tape), self.depth)
+        self._reads_outputs = (
+            self.rule_for(network) == "gamma"
+        )  # and spares the next batch a product
+        return Trace(tape, network, derivatives)
+
+    def rule_for(self, network: Network) -> str:
+        if self.rule != "auto":
+            return self.rule
+        return "gamma" if any(r.normalises_or_attends for r in network.rules) else "alpha-beta"
+
+    def scheme(self, network: Network) -> Scheme:
+        match self.rule_for(network):
+            case "alpha-beta":
+                return AlphaBeta(self._weights, self.alpha)
+            case "gamma":
+                return Gamma(self._weights, self.gamma)
+        return Scheme(self._weights)
 
     def propagate(self, trace: Trace, to_ends: bool = False) -> Propagation | GradientPropagation:
+        scheme = self.scheme(trace.network)
         if trace.derivatives is not None:
-            return GradientPropagation(trace.network, trace.derivatives, self._weights, to_ends)
-        return Propagation(trace.network, self.alpha, self._weights, to_ends)
+            return GradientPropagation(trace.network, trace.derivatives, scheme, to_ends)
+        return Propagation(trace.network, scheme, to_ends)
+
+    def at_ends(self, trace: Trace, through: Sequence[Passage] = ()) -> dict[Value, Tensor]:
+        """The relevance of each end or, where that is patches, of the image that they come from.
+
+        With `through`, only what passes one node counts, as in `Propagation.finish`.
+        """
+        network, propagation = trace.network, self.propagate(trace, to_ends=True)
+        if isinstance(propagation, Propagation):
+            propagation.finish(through)
+        found: dict[Value, Tensor] = {}
+        for end in network.ends:
+            relevance = propagation.relevance[end]
+            for step in network.way_to_pixels(end):
+                (end,), (relevance,) = step.inputs, step.backward(relevance, self.scheme(network))
+            found[end] = found[end] + relevance if end in found else relevance
+        return found
+
+    def budgets(self, network: Network) -> list[int]:
+        return budgets(network, self.keep, self.max_edges)
 
     def groups(self, trace: Trace) -> Iterator[Group]:
-        return groups_of(trace.network, self.propagate(trace), self.keep)
+        return groups_of(trace.network, self.propagate(trace), self.budgets(trace.network))
 
     @property
     def device(self) -> torch.device | None:
@@ -153,11 +202,16 @@ class GraphExtractor:
         if (key := (tuple(shape), device_of(self.model))) not in self._batch_sizes:
             with trying_shape(shape) as blank:
                 trace = self.trace(blank)
-            layers, n_kept = trace.network.layers, sum(budgets(trace.network, self.keep))
-            formed = [layer.wiring.n_edges for layer in layers if not layer.is_factored]
+            layers, n_kept = trace.network.layers, sum(self.budgets(trace.network))
+            formed = [layer.wiring.n_edges for layer in layers if not layer.wiring.is_factored]
             per_image = trace.tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
             self._batch_sizes[key] = fitting_batch(per_image, key[1], 256)
         return self._batch_sizes[key]
+
+
+def _keep_weighted_outputs(value: Value, tensor: Tensor) -> None:
+    if value.call is not None and value.call.name in (*vocabulary.WEIGHTED, "batch_norm"):
+        value.save(tensor)
 
 
 def why_no_graphs(model: nn.Module, settings: GraphSettings, shape: Sequence[int]) -> str:

@@ -31,33 +31,36 @@ def relevance_depth(model: nn.Module, shape: Sequence[int]) -> int | None:
     except UnsupportedModelError:
         return None
     for depth in range(1, trace.network.depth + 1):
-        if all(_is_a_fine_map(end, shape) for end in Network(trace.tape, depth).ends):
+        network = Network(trace.tape, trace.network.survey, depth)
+        ways = ((end, network.way_to_pixels(end)) for end in network.ends)
+        if all(_is_a_fine_map(way[-1].inputs[0] if way else end, shape) for end, way in ways):
             return depth
     return None
 
 
 def _is_a_fine_map(value: Value, shape: Sequence[int]) -> bool:
+    placement = value.placement
     if len(value.shape) != 4:
         return value.raw and math.prod(value.shape[1:]) == math.prod(shape)
-    sides = (side for axis, side in enumerate(value.shape) if axis not in (0, value.axis))
-    return value.raw or min(sides) >= _FINE_ENOUGH
+    if value.shape[0] != 1 or not (placement.node_axes <= {1} or placement.node_axes == {3}):
+        return False
+    height, width = (side for at, side in enumerate(value.shape) if at not in (0, placement.axis))
+    # With the channels last, the two axes may as well be windows and their tokens.
+    is_a_map = placement.axis == 1 or 0.8 < height * shape[2] / (width * shape[1]) < 1.25
+    return is_a_map and (value.raw or min(height, width) >= _FINE_ENOUGH)
 
 
 @undisturbed()
 def relevance_map(extractor: GraphExtractor, images: Tensor, trace: Trace | None = None) -> Tensor:
-    trace = trace or extractor.trace(images.detach())
-    propagation = extractor.propagate(trace, to_ends=True)
-    propagation.finish()
-    return as_map(trace.network, propagation.relevance, images)
+    return as_map(extractor.at_ends(trace or extractor.trace(images.detach())), images)
 
 
-def as_map(network: Network, relevance: Mapping[Value, Tensor], images: Tensor) -> Tensor:
-    """The size of the relevance that has reached the network's ends, in cells."""
+def as_map(relevance: Mapping[Value, Tensor], images: Tensor) -> Tensor:
+    """The size of the relevance that has reached a network's ends, in cells."""
     maps = []
-    for end in network.ends:
-        sizes = relevance[end].abs()
-        planes = sizes.sum(end.axis) if sizes.ndim == 4 else sizes.reshape(images.shape).sum(1)
-        maps.append(in_cells(planes))
+    for end, values in relevance.items():
+        sizes = values.abs() if values.ndim == 4 else values.abs().reshape(images.shape)
+        maps.append(in_cells(sizes.sum(end.placement.axis if values.ndim == 4 else 1)))
     return torch.stack(maps).sum(0)
 
 

@@ -1,7 +1,8 @@
-"""LRP-αβ through a convolution, and the edges between its channels."""
+"""Relevance through a convolution, and the edges between its channels."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,27 +11,42 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from relgraph.graphs.relevance.edges import Edges, Wiring
-from relgraph.graphs.relevance.weighted import (
-    CACHE_BYTES,
-    SplitWeight,
-    Term,
-    Weighted,
-    edges_by_channel,
-    factored,
-)
+from relgraph.graphs.relevance.edges import Factored, Wiring
+from relgraph.graphs.relevance.rules import NoRuleError
+from relgraph.graphs.relevance.schemes import Term
+from relgraph.graphs.relevance.weighted import CACHE_BYTES, Weighted, edges_by_channel
+from relgraph.graphs.relevance.weights import Weights, channels_last
+from relgraph.graphs.tracing.placement import varying
 
 
 class Convolution(Weighted):
-    def wire(self, incoming: list[np.ndarray]) -> None:
-        by_group = incoming[0].reshape(self._groups, -1)
+    axis = 1
+
+    def check(self) -> None:
+        if len(self.output.shape) != 4:
+            raise NoRuleError(f"on a tensor of {len(self.output.shape)} axes")
+        node_axes = self.inputs[0].placement.node_axes
+        if self.mixes_positions and any(self.weight.shape[at] > 1 for at in node_axes & {2, 3}):
+            raise NoRuleError("that mixes positions and channels")
+
+    def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
+        if not self.mixes_positions and varying(incoming[0]) - {0}:
+            raise NoRuleError("over images")
+        return super().carry(incoming)
+
+    def targets(self, nodes: np.ndarray) -> np.ndarray:
         repeats = len(self.weight) // self._groups if self._groups > 1 else 1
-        self.wiring = Wiring.of(np.repeat(by_group, repeats, axis=0), len(self.weight))
+        return np.repeat(nodes.reshape(self._groups, -1), repeats, axis=0)
+
+    def wire_channels(self, nodes: np.ndarray, n_sources: int) -> Wiring:
+        wiring = Wiring.of(self.targets(nodes), n_sources)
+        is_plain = self._groups == 1 and wiring.merge is None and self._has_a_row_per_image
+        return replace(wiring, is_factored=is_plain and self._n_positions == self._n_taps == 1)
 
     @property
-    def is_factored(self) -> bool:
-        is_plain = self._groups == 1 and self.wiring.merge is None
-        return is_plain and self._n_positions == self._n_taps == 1
+    def _has_a_row_per_image(self) -> bool:
+        placement = self.inputs[0].placement
+        return placement.is_batch_first and self.output.shape[0] == placement.n_images
 
     @property
     def _n_positions(self) -> int:
@@ -59,13 +75,21 @@ class Convolution(Weighted):
         return stride, [side // 2 for side in reach], dilation, [side % 2 for side in reach]
 
     def read_inputs(self) -> Tensor:
-        below, right = self._geometry[3]
-        inputs = super().read_inputs()
-        return functional.pad(inputs, (0, right, 0, below)) if below or right else inputs
+        return self._padded(channels_last(super().read_inputs()))
 
-    def spread(self, terms: list[Term]) -> list[Tensor]:
+    def masked(self, term: Term, mask: Tensor) -> Term:
+        return super().masked(term, self._padded(mask.expand(-1, -1, *self.inputs[0].shape[2:])))
+
+    def _padded(self, maps: Tensor) -> Tensor:
+        below, right = self._geometry[3]
+        return functional.pad(maps, (0, right, 0, below)) if below or right else maps
+
+    def of_nodes(self, outputs: Tensor) -> Tensor:
+        return channels_last(outputs)
+
+    def spread(self, terms: list[Term], weights: Weights) -> list[Tensor]:
         height, width = self.inputs[0].shape[2:]
-        return [super().spread(terms)[0][:, :, :height, :width]]
+        return [super().spread(terms, weights)[0][:, :, :height, :width]]
 
     def apply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return functional.conv2d(inputs, weight, bias, *self._geometry[:3], self._groups)
@@ -78,23 +102,31 @@ class Convolution(Weighted):
         )  # fmt: skip
         return gradients[0]
 
-    def edges(self, terms: list[Term], relevance: Tensor, split: SplitWeight) -> Edges:
-        if self.is_factored:
-            inputs, weight = self._patches(self.read_inputs()), self._live(split.whole)
-            return factored(inputs.flatten(1), weight.flatten(1), terms, relevance)
+    def factored(self, weights: Weights, scales: Tensor) -> Factored:
+        inputs = self._patches(self.read_inputs()).flatten(1)
+        weight = weights.form(str(self._live_taps), lambda: self._live(weights.whole).flatten(1))
+        return Factored(inputs, weight, scales.flatten(1))
+
+    def edges(self, terms: list[Term], weights: Weights) -> Tensor:
+        edges = self._edges_of_rows(terms)
+        if self._has_a_row_per_image:
+            return edges
+        placement = self.inputs[0].placement  # windows are rows of their own
+        images = torch.tensor(placement.images.ravel(), device=edges.device).expand(len(edges))
+        return edges.new_zeros(placement.n_images, *edges.shape[1:]).index_add(0, images, edges)
+
+    def _edges_of_rows(self, terms: list[Term]) -> Tensor:
         if self.weight.shape[1] == 1:  # depthwise: a channel's one edge carries all it passes on
             first, *others = (t.scales * self.apply(t.inputs, t.weight, None) for t in terms)
-            return self.wiring.arrange(sum(others, first).sum((2, 3))[:, :, None])
+            return sum(others, first).sum((2, 3))[:, :, None]
         # For each edge, one way holds a value per position, and the other a value per tap.
         if self._groups == 1 and self._n_positions < self._n_taps:
-            return self.wiring.arrange(edges_by_channel(list(map(self._by_channel, terms))))
-        weights = [self._live(term.weight).flatten(1) for term in terms]
+            return edges_by_channel(list(map(self._by_channel, terms)))
+        weights, scales = [self._live(term.weight).flatten(1) for term in terms], terms[0].scales
         n_bytes = 4 * weights[0].shape[1] * (len(self.weight) + self._n_positions)
-        size = max(1, CACHE_BYTES // n_bytes) if relevance.is_cpu else len(relevance)
-        batches = (slice(start, start + size) for start in range(0, len(relevance), size))
-        return self.wiring.arrange(
-            torch.cat([self._channel_edges(terms, weights, b) for b in batches])
-        )
+        size = max(1, CACHE_BYTES // n_bytes) if scales.is_cpu else len(scales)
+        batches = (slice(start, start + size) for start in range(0, len(scales), size))
+        return torch.cat([self._channel_edges(terms, weights, b) for b in batches])
 
     def _by_channel(self, term: Term) -> Term:
         patches = self._patches(term.inputs)[:, 0].unflatten(2, (self._n_taps, -1))

@@ -1,5 +1,6 @@
 """A layer's edge relevances for a batch, and which nodes those edges join."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relgraph.graphs.relevance.rules import NO_NODE
+from relgraph.graphs.tracing.placement import NO_LABEL
 
 
 @dataclass(frozen=True)
 class Factored:
     """Edge (k, i) of image b is inputs[b, i] · weight[k, i] · scales[b, k], where positive.
 
-    Under αβ the negative edges have another scale, but no graph keeps those.
+    The negative edges have another scale, but no graph keeps those.
     """
 
     inputs: Tensor
@@ -33,27 +34,34 @@ Edges = Factored | Tensor
 
 @dataclass(frozen=True)
 class Wiring:
+    n_sources: int
     targets: np.ndarray
     """The node at the end of each column, ascending: one row for all sources, or one for each."""
     n_edges: int
     merge: np.ndarray | None
     """Where each of the layer's own columns goes, if they were unordered or shared a target."""
+    is_factored: bool = False
+    """Whether each edge is one product, so that the edges need not be formed."""
+    masks: Sequence[np.ndarray] = ()
+    """Where a layer reads other nodes at other positions: those of each set of its columns."""
+    repeats: int = 1
+    """How many neighbouring inputs of a dense layer make one column, as in a flattened map."""
 
     @classmethod
     def of(cls, targets: np.ndarray, n_sources: int) -> Self:
         repeats = n_sources // len(targets)
-        if targets.min() > NO_NODE and (np.diff(targets) > 0).all():
-            return cls(targets, targets.size * repeats, None)
+        if targets.min() > NO_LABEL and (np.diff(targets) > 0).all():
+            return cls(n_sources, targets, targets.size * repeats, None)
         order = np.argsort(targets, axis=1, kind="stable")
         ordered = np.take_along_axis(targets, order, 1)
-        is_new = np.diff(ordered, prepend=NO_NODE) > 0
+        is_new = np.diff(ordered, prepend=NO_LABEL) > 0
         # Padded channels have no node and no relevance, so any column can take them.
         ranks = np.maximum(np.cumsum(is_new, axis=1) - 1, 0)
         merge = np.empty_like(ranks)
         np.put_along_axis(merge, order, ranks, 1)
         merged = np.full((len(targets), ranks.max() + 1), ordered.max())
         merged[np.nonzero(is_new)[0], ranks[is_new]] = ordered[is_new]
-        return cls(merged, int(is_new.sum()) * repeats, merge)
+        return cls(n_sources, merged, int(is_new.sum()) * repeats, merge)
 
     def arrange(self, edges: Tensor) -> Tensor:
         if self.merge is None:

@@ -13,8 +13,8 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from relgraph.errors import InputError
 from relgraph.graphs.relevance.edges import Edges
 from relgraph.graphs.relevance.network import Network
-from relgraph.graphs.relevance.propagation import WeightCache
-from relgraph.graphs.relevance.weighted import Layer, Sum, Term, Weighted
+from relgraph.graphs.relevance.rules import Layer
+from relgraph.graphs.relevance.schemes import Scheme
 from relgraph.graphs.tracing import vocabulary
 from relgraph.graphs.tracing.tape import Value
 
@@ -55,9 +55,9 @@ class GradientPropagation:
     """As `Propagation`."""
 
     def __init__(
-        self, network: Network, derivatives: Derivatives, cache: WeightCache, to_ends: bool
+        self, network: Network, derivatives: Derivatives, scheme: Scheme, to_ends: bool
     ) -> None:
-        self._network, self._cache = network, cache
+        self._network, self._scheme = network, scheme
         ends = network.ends if to_ends else []
         if any(end.saved is None for end in ends):
             raise InputError('with a gradient rule, input_relevance needs depth "head" or "all"')
@@ -66,14 +66,5 @@ class GradientPropagation:
         self.relevance = {end: end.read() * self._gradients[end] for end in ends}
 
     def __iter__(self) -> Iterator[tuple[Layer, Edges]]:
-        for position, layer in enumerate(self._network.layers):
-            gradient = self._gradients.pop(layer.output)
-            if isinstance(layer, Sum):
-                yield layer, layer.edges([summand * gradient for summand in layer.summands()])
-            elif isinstance(layer, Weighted):
-                split = self._cache.split(position, layer.weight)
-                term = Term(layer.read_inputs(), split.whole, gradient.to(layer.weight.dtype))
-                yield layer, layer.edges([term], term.scales, split)
-
-    def finish(self) -> None:
-        """The ends have their relevance already."""
+        for layer in self._network.layers:
+            yield layer, layer.edges_of_gradient(self._gradients.pop(layer.output), self._scheme)

@@ -1,6 +1,9 @@
-"""The part of a recorded model that a graph covers, and the numbering of its nodes."""
+"""The part of a recorded model that a graph covers."""
 
 import heapq
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -8,58 +11,123 @@ from torch import Tensor
 
 from relgraph.errors import UnsupportedModelError
 from relgraph.graphs.layout import Layout
-from relgraph.graphs.relevance.rules import NO_NODE, Move, NoRuleError, Rule
-from relgraph.graphs.relevance.table import rule_for
-from relgraph.graphs.relevance.weighted import Dense, Layer, Weighted, over_positions
+from relgraph.graphs.relevance.dense import Dense
+from relgraph.graphs.relevance.moves import Move, Reshape
+from relgraph.graphs.relevance.numbering import Numbering
+from relgraph.graphs.relevance.rules import Layer, NoRuleError, Rule
+from relgraph.graphs.relevance.survey import Survey
+from relgraph.graphs.relevance.weighted import Weighted
 from relgraph.graphs.settings import Depth
+from relgraph.graphs.tracing import vocabulary
+from relgraph.graphs.tracing.placement import NO_LABEL, Placement
 from relgraph.graphs.tracing.tape import Tape, Value
 from relgraph.storage.tables import is_range
 
+T = TypeVar("T")
+_MOST_COLOURS = 4
+
 
 class Network:
-    def __init__(self, tape: Tape, depth: Depth) -> None:
+    def __init__(self, tape: Tape, survey: Survey, depth: Depth) -> None:
         if tape.output is None:
             raise UnsupportedModelError(
                 "the logits cannot be traced to the input. TorchScript modules and detours through "
                 "numpy hide their operations: give the plain nn.Module"
             )
-        self.output, self.logits = tape.output, tape.logits
+        self.output, self.logits, self.survey = tape.output, tape.logits, survey
         self.rules: list[Rule] = []
         """From the output towards the input."""
         self.ends: list[Value] = []
         """Where relevance stops: the nodes without edges of their own."""
         self.is_head = True
         """Only a chain of dense layers is covered, so one cutoff serves them all."""
+        self.obstacle = ""
+        """The operation at which "auto" stopped, if it did."""
         self._cover(depth)
-        self.layers = [rule for rule in self.rules if isinstance(rule, Layer)]
-        self.nodes: dict[Value, np.ndarray] = {}
-        self.layout = self._number()
+        self.ends = sorted(self.ends, key=lambda value: (value.raw, -value.index))
+        self._layers = [rule for rule in self.rules if isinstance(rule, Layer)]
+        live = self._once("live", self._live_outputs)
+        for layer in self._layers:
+            if isinstance(layer, Dense) and layer.output.index in live:
+                layer.live = live[layer.output.index]
 
     @property
     def depth(self) -> int:
         return sum(isinstance(rule, Weighted) for rule in self.rules)
 
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """With their wiring, which a heatmap alone does without."""
+        for layer in self._layers:
+            layer.wiring = self._numbering.wirings[layer.output.index]
+        return self._layers
+
+    @property
+    def layout(self) -> Layout:
+        return self._numbering.layout
+
+    def placement(self, value: Value) -> Placement:
+        """With the graph's own numbers for the nodes."""
+        return self._numbering.placements[value.index]
+
     def first_node(self, layer: Layer) -> int:
-        return int(self.nodes[layer.output][0])
+        return int(self.placement(layer.output).distinct[-layer.wiring.n_sources])
 
     def node_activations(self) -> Tensor:
         """Each node's value as the next layer reads it, averaged over positions."""
         result = self.logits.new_zeros((len(self.logits), self.layout.n_nodes), dtype=torch.float32)
         # Earlier readers overwrite later ones, so a node's first reader decides.
         read = [(self.output, self.logits)]
-        read += [(value, value.read()) for layer in self.layers for value in layer.inputs]
+        read += [(value, value.read()) for layer in self._layers for value in layer.inputs]
         for value, tensor in read:
-            nodes, means = self.nodes[value], over_positions(tensor.float(), value.axis)
-            means = means / (tensor[0].numel() // len(nodes)) if tensor.ndim > 2 else means
-            if nodes[0] != NO_NODE and is_range(nodes):
-                result[:, nodes[0] : nodes[-1] + 1] = means
+            placement = self.placement(value)
+            if NO_LABEL in placement.images:
                 continue
-            nodes, slots, counts = np.unique(nodes, return_inverse=True, return_counts=True)
-            sums = result.new_zeros((len(result), len(nodes)))
-            sums.index_add_(1, torch.as_tensor(slots, device=result.device), means)
-            real = nodes != NO_NODE
-            result[:, nodes[real]] = (sums / sums.new_tensor(counts))[:, real]
+            real = slice(int(placement.distinct[0] == NO_LABEL), None)
+            if len(nodes := placement.distinct[real]):
+                columns = slice(nodes[0], nodes[-1] + 1) if is_range(nodes) else nodes
+                result[:, columns] = placement.means(tensor.float())[:, real]
         return result[:, : self.layout.n_measured]
+
+    def way_to_pixels(self, end: Value) -> list[Rule]:
+        """The steps back from raw tokens, such as patches, to the image that they were cut from."""
+        way: list[Rule] = []
+        while end.raw and not (len(end.shape) == 4 and end.shape[1] <= _MOST_COLOURS):
+            if len(end.shape) == 2 or end.call is None:
+                return []
+            try:
+                way.append(self.survey.rule_for(end))
+            except NoRuleError:
+                return []
+            if len(way[-1].inputs) != 1 or way[-1].reads_inputs:
+                return []
+            end = way[-1].inputs[0]
+        return way
+
+    @cached_property
+    def _numbering(self) -> Numbering:
+        return self._once("numbering", lambda: Numbering(self.rules, self.ends))
+
+    def _once(self, name: str, make: Callable[[], T]) -> T:
+        if (key := (name, len(self.rules), self.is_head)) not in self.survey.known:
+            self.survey.known[key] = make()
+        return cast(T, self.survey.known[key])
+
+    def _live_outputs(self) -> dict[int, slice | np.ndarray]:
+        """Of dense layers on tokens, the outputs that relevance can reach: no queries and keys."""
+        on_tokens = [
+            x.output for x in self._layers if isinstance(x, Dense) and len(x.output.shape) > 2
+        ]
+        if not on_tokens:
+            return {}
+        values = self.output, *(value for layer in self._layers for value in layer.inputs)
+        read = np.unique(np.concatenate([value.placement.distinct for value in values]))
+        live = {v.index: np.flatnonzero(np.isin(v.placement.distinct, read)) for v in on_tokens}
+        return {
+            index: slice(rows[0], rows[-1] + 1) if is_range(rows) else rows
+            for index, rows in live.items()
+            if len(rows)
+        }
 
     def _cover(self, depth: Depth) -> None:
         head, obstacle = self._head()
@@ -84,6 +152,7 @@ class Network:
             self.is_head = False
         elif depth == "auto" and self.depth:
             self._cover(self.depth)
+            self.obstacle = _describe(*failure)
         else:
             works = '"head"' if self.depth == n_dense else self.depth
             raise UnsupportedModelError(
@@ -97,11 +166,13 @@ class Network:
         value = self.output
         while not value.raw and len(value.shape) == 2:
             try:
-                rule = rule_for(value)
+                rule = self.survey.rule_for(value)
             except NoRuleError as error:
                 return head, (value, str(error))
-            renumbers = isinstance(rule, Move) and any(isinstance(r, Dense) for r in head)
-            if renumbers or len(rule.inputs) > 1:
+            moves = isinstance(rule, Move) and not isinstance(rule, Reshape)
+            renumbers = moves and any(isinstance(step, Dense) for step in head)
+            is_flat = rule.is_flat if isinstance(rule, Dense) else not isinstance(rule, Layer)
+            if renumbers or not is_flat or len(rule.inputs) != 1:
                 break
             head.append(rule)
             value = rule.inputs[0]
@@ -115,12 +186,12 @@ class Network:
             value = heapq.heappop(queue)[1]
             is_deep_enough = count == wanted
             try:
-                rule = None if value.raw else rule_for(value)
+                rule = None if value.raw else self.survey.rule_for(value)
             except NoRuleError as error:
                 if not is_deep_enough:
                     return value, str(error)
                 rule = None
-            if rule is None or (is_deep_enough and isinstance(rule, Layer)):
+            if rule is None or (is_deep_enough and not _leaves_the_channels(rule)):
                 self.ends.append(value)
                 continue
             self.rules.append(rule)
@@ -130,28 +201,12 @@ class Network:
                 heapq.heappush(queue, (-source.index, source))
         return None
 
-    def _number(self) -> Layout:
-        self.ends = sorted(self.ends, key=lambda value: (value.raw, -value.index))
-        owners = [layer.output for layer in self.layers] + self.ends
-        sizes = [value.n_channels for value in owners]
-        for value, start, size in zip(owners, np.cumsum([0, *sizes]), sizes, strict=False):
-            self.nodes[value] = np.arange(start, start + size)
-        for rule in reversed(self.rules):
-            incoming = [self.nodes[value] for value in rule.inputs]
-            if isinstance(rule, Layer):
-                rule.wire(incoming)
-            else:
-                self.nodes[rule.output] = rule.nodes(incoming)
-        names = [_layer_name(layer) for layer in self.layers]
-        names += ["input" if value.raw else "features" for value in self.ends]
-        outer_targets = np.unique(self.layers[0].wiring.targets).tolist()
-        return Layout(names, sizes, sum(value.raw for value in self.ends), outer_targets)
 
-
-def _layer_name(layer: Layer) -> str:
-    if isinstance(layer, Weighted):
-        return layer.operation.place or layer.operation.name
-    return f"{layer.call.place}.sum".lstrip(".")
+def _leaves_the_channels(rule: Rule) -> bool:
+    """Past its last layer, a graph goes on through such steps to the channels that they read."""
+    is_plain = not (isinstance(rule, Layer) or rule.normalises_or_attends)
+    is_in_place = all(value.placement.is_channels_first for value in (rule.output, *rule.inputs))
+    return is_plain and is_in_place and rule.call.name not in vocabulary.REARRANGEMENTS
 
 
 def _describe(value: Value, detail: str) -> str:

@@ -1,40 +1,27 @@
 """Relevance from the logits to the input, in differentiable torch, on any device."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from relgraph.graphs.relevance.edges import Edges
 from relgraph.graphs.relevance.network import Network
-from relgraph.graphs.relevance.weighted import Layer, SplitWeight, Sum, Weighted
+from relgraph.graphs.relevance.rules import Layer, Rule
+from relgraph.graphs.relevance.schemes import Scheme
 from relgraph.graphs.tracing.tape import Value
 
-
-class WeightCache:
-    """Keeps each layer's split weight for as long as the model's weight equals it.
-
-    Comparing values catches edits through `.data`, which torch's version counters miss.
-    """
-
-    def __init__(self) -> None:
-        self._splits: dict[int, SplitWeight] = {}
-
-    def split(self, position: int, weight: Tensor) -> SplitWeight:
-        known = self._splits.get(position)
-        kind = weight.device, weight.dtype
-        is_alike = known and (known.whole.device, known.whole.dtype) == kind
-        if known is None or not is_alike or not torch.equal(known.whole, weight):
-            known = self._splits[position] = SplitWeight(weight)
-        return known
+Passage = tuple[int, np.ndarray]
+"""A node, as the index of its value and a mask of its place there."""
 
 
 class Propagation:
     """Iterating gives each layer's edges, from the output on, so that one layer's are held."""
 
-    def __init__(self, network: Network, alpha: float, cache: WeightCache, to_ends: bool) -> None:
-        self._network, self._alpha, self._cache = network, alpha, cache
+    def __init__(self, network: Network, scheme: Scheme, to_ends: bool) -> None:
+        self._network, self._scheme = network, scheme
         logits = network.logits
         precision = torch.promote_types(logits.dtype, torch.float32)
         self.relevance: dict[Value, Tensor] = {network.output: logits.softmax(1, precision)}
@@ -45,49 +32,40 @@ class Propagation:
                 self._needed.add(rule.output)
 
     def __iter__(self) -> Iterator[tuple[Layer, Edges]]:
-        return self._walk(with_edges=True)
+        return self._walk(set(self._network.layers))
 
-    def finish(self) -> None:
-        """Pass the relevance on to the ends, without the cost of the weighted layers' edges."""
-        deque(self._walk(with_edges=False), 0)
+    def finish(self, through: Sequence[Passage] = ()) -> None:
+        """Pass the relevance on to the ends, without the cost of the edges.
 
-    def finish_through(self, nodes: Sequence[tuple[int, int]]) -> None:
-        """As `finish`, for each input with only the relevance that passes one node.
-
-        A node is given as the index of its value, and its channel.
+        With `through`, each input has only the relevance that passes its own node.
         """
-        deque(self._walk(False, nodes), 0)
+        deque(self._walk((), through), 0)
 
-    def _narrow_to(self, value: Value, row: int, channel: int) -> None:
-        own = self.relevance[value][row].select(value.axis - 1, channel).clone()
-        self.relevance = {held: relevance.clone() for held, relevance in self.relevance.items()}
-        for relevance in self.relevance.values():
-            relevance[row] = 0
-        self.relevance[value][row].select(value.axis - 1, channel).copy_(own)
+    def _narrow_to(self, output: Value, masks: dict[int, np.ndarray]) -> None:
+        for value, relevance in self.relevance.items():
+            images = value.placement.images
+            passes = ~np.isin(images, list(masks))
+            for image, mask in masks.items() if value is output else ():
+                passes = passes | ((images == image) & mask)
+            self.relevance[value] = relevance * torch.as_tensor(passes, device=relevance.device)
 
     def _walk(
-        self, with_edges: bool, through: Sequence[tuple[int, int]] = ()
+        self, with_edges: Container[Rule], through: Sequence[Passage] = ()
     ) -> Iterator[tuple[Layer, Edges]]:
-        for position, rule in enumerate(self._network.rules):
+        for rule in self._network.rules:
             if rule.output not in self._needed:
                 continue
-            for row, (index, channel) in enumerate(through):
-                if index == rule.output.index:
-                    self._narrow_to(rule.output, row, channel)
+            if masks := {
+                i: mask for i, (at, mask) in enumerate(through) if at == rule.output.index
+            }:
+                self._narrow_to(rule.output, masks)
             relevance = self.relevance.pop(rule.output)
-            if isinstance(rule, Weighted) and not with_edges:
-                split = self._cache.split(position, rule.weight)
-                shares = rule.spread(rule.terms(relevance, split, self._alpha))
-            elif isinstance(rule, Weighted):
-                split = self._cache.split(position, rule.weight)
+            if isinstance(rule, Layer) and rule in with_edges:
                 passes_on = rule.inputs[0] in self._needed
-                shares, edges = rule.share(relevance, split, self._alpha, passes_on)
-                yield rule, edges
-            elif isinstance(rule, Sum):
-                shares, edges = rule.share(relevance)
+                shares, edges = rule.share(relevance, self._scheme, passes_on)
                 yield rule, edges
             else:
-                shares = rule.backward(relevance)
+                shares = rule.backward(relevance, self._scheme)
             for value, share in zip(rule.inputs, shares, strict=False):
                 earlier = self.relevance.get(value)
                 self.relevance[value] = share if earlier is None else earlier + share

@@ -1,19 +1,24 @@
-"""How relevance crosses the operations that make no nodes of their own."""
+"""What every rule has, and the rules that pass relevance on unchanged."""
 
-import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from relgraph.graphs.relevance.edges import Edges, Wiring
 from relgraph.graphs.tracing import vocabulary
-from relgraph.graphs.tracing.tape import Call, Value, tensors_in
+from relgraph.graphs.tracing.placement import NO_LABEL, with_rank
+from relgraph.graphs.tracing.tape import Call, Value, hides_a_branch
 
-NO_NODE = -1
+if TYPE_CHECKING:
+    from relgraph.graphs.relevance.schemes import Scheme
+
 # Added to every |z|, so that where all are zero the shares are equal and nothing is lost.
 TINY = 1e-12
+_MOVES = vocabulary.RESHAPES | vocabulary.REARRANGEMENTS | vocabulary.SELECTIONS
 
 
 class NoRuleError(Exception):
@@ -26,13 +31,11 @@ class Rule:
 
     output: Value
     inputs: list[Value]
+    """Those that get relevance."""
     reads_inputs: ClassVar[bool] = False
     """If so, the forward pass keeps the operation's inputs for `Value.read`."""
-
-    @classmethod
-    def node_axis(cls, call: Call, shape: tuple[int, ...]) -> int:
-        """Which axis of the call's output, which has this shape, holds the nodes."""
-        return call.inputs[0].axis
+    normalises_or_attends: ClassVar[bool] = False
+    """Networks with such a step have γ for their default rule."""
 
     @classmethod
     def match(cls, output: Value, call: Call) -> Self:
@@ -51,13 +54,42 @@ class Rule:
         assert self.output.call is not None
         return self.output.call
 
-    def nodes(self, incoming: list[np.ndarray]) -> np.ndarray:
-        """The node behind each of the output's channels, from those of the inputs."""
+    def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
+        """The output's labels from the inputs', for nodes and for images alike."""
         return incoming[0]
 
-    def backward(self, relevance: Tensor) -> list[Tensor]:
+    def backward(self, relevance: Tensor, scheme: "Scheme") -> list[Tensor]:
         """Each input's relevance, in its shape."""
         return [relevance]
+
+
+class Layer(Rule, ABC):
+    """A rule that makes nodes of its own, with edges to its inputs'. It carries images alone."""
+
+    wiring: Wiring
+    reads_inputs = True
+
+    @property
+    def name(self) -> str:
+        return self.call.place or self.call.name
+
+    @abstractmethod
+    def own_nodes(self) -> np.ndarray:
+        """The output's labels, from 0."""
+
+    @abstractmethod
+    def wire(self, incoming: list[np.ndarray]) -> Wiring:
+        """From the inputs' nodes."""
+
+    @abstractmethod
+    def share(
+        self, relevance: Tensor, scheme: "Scheme", passes_on: bool
+    ) -> tuple[list[Tensor], Edges]:
+        """The inputs' relevance, at least if it `passes_on`, and the edges."""
+
+    @abstractmethod
+    def edges_of_gradient(self, gradient: Tensor, scheme: "Scheme") -> Edges:
+        """Each contribution to the output, times the gradient there."""
 
 
 class BatchNorm(Rule):
@@ -68,6 +100,27 @@ class BatchNorm(Rule):
             raise NoRuleError("with batch statistics")
 
 
+class Normalisation(Rule):
+    """By the input's own statistics. Held constant, they leave a gain and a shift of each value."""
+
+    normalises_or_attends = True
+
+
+class Centring(Normalisation):
+    """`x - x.mean(channels)`, in a normalisation that is written out."""
+
+    @classmethod
+    def match(cls, output: Value, call: Call) -> Self:
+        if len(call.inputs) != 2:
+            raise NoRuleError
+        signal, mean = call.inputs
+        made = maker(mean, _MOVES)
+        is_own_mean = made and made.name.endswith("mean") and signal in made.inputs
+        if not is_own_mean or mean.placement.nodes.shape == signal.placement.nodes.shape:
+            raise NoRuleError
+        return cls(output, [signal])
+
+
 class FinalSoftmax(Rule):
     def check(self) -> None:
         if not self.output.is_output:
@@ -76,164 +129,71 @@ class FinalSoftmax(Rule):
             raise NoRuleError("as the last step (the model must return logits)")
 
 
-class Gate(Rule):
+class Constant(Rule):
+    """Made in the likeness of a tensor, as by `zeros_like`. Its relevance goes no further."""
+
+    @classmethod
+    def match(cls, output: Value, call: Call) -> Self:
+        return cls(output, [])
+
+    def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
+        return np.full((1,) * len(self.output.shape), NO_LABEL)
+
+
+class Broadcast(Rule):
+    """Arithmetic with a constant that is larger than the signal."""
+
+    def check(self) -> None:
+        if hides_a_branch(self.call, self.output.shape, self.inputs[0].placement.n_images):
+            raise NoRuleError
+
+    def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
+        return with_rank(incoming[0], len(self.output.shape))
+
+    def backward(self, relevance: Tensor, scheme: "Scheme") -> list[Tensor]:
+        return [relevance.sum_to_size(self.inputs[0].shape)]
+
+
+class Gate(Broadcast):
     """Of a product's two factors, the gated signal gets everything."""
 
     @classmethod
     def match(cls, output: Value, call: Call) -> Self:
-        whole = [value for value in two_inputs(output, call) if value.shape == output.shape]
-        signals = [value for value in whole if len(whole) == 1 or not _is_gate(value)]
-        if len(signals) != 1 or signals[0].axis != output.axis:
-            raise NoRuleError("of two signals, neither of them a gate")
+        whole = [value for value in two_inputs(call) if value.shape == output.shape]
+        signals = whole if len(whole) == 1 else [v for v in call.inputs if not _is_gate(v)]
+        if len(signals) != 1:
+            raise NoRuleError
         return cls(output, signals)
 
 
-class Reshape(Rule):
-    @classmethod
-    def node_axis(cls, call: Call, shape: tuple[int, ...]) -> int:
-        leading = math.prod(call.inputs[0].shape[: call.inputs[0].axis])
-        return next((at for at in range(1, len(shape)) if math.prod(shape[:at]) == leading), 1)
+class Quotient(Broadcast):
+    """The denominator normalises, and is held constant."""
 
-    def check(self) -> None:
-        before, after = self.inputs[0], self.output
-        leading = {math.prod(value.shape[: value.axis]) for value in (before, after)}
-        if len(leading) > 1 or after.n_channels % before.n_channels:
-            raise NoRuleError("that puts several nodes into one channel")
+    normalises_or_attends = True
 
-    def nodes(self, incoming: list[np.ndarray]) -> np.ndarray:
-        return np.repeat(incoming[0], self.output.n_channels // self.inputs[0].n_channels)
-
-    def backward(self, relevance: Tensor) -> list[Tensor]:
-        return [relevance.reshape(self.inputs[0].shape)]
-
-
-class Concatenate(Rule):
     @classmethod
     def match(cls, output: Value, call: Call) -> Self:
-        parts = list(call.argument(0, "tensors"))
-        if not all(isinstance(part, Value) for part in parts):
-            raise NoRuleError("with a constant")
-        if sum(part.n_channels for part in parts if part.axis == output.axis) != output.n_channels:
-            raise NoRuleError("along another axis than the channels")
-        return cls(output, parts)
-
-    def nodes(self, incoming: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate(incoming)
-
-    def backward(self, relevance: Tensor) -> list[Tensor]:
-        return list(relevance.split([value.n_channels for value in self.inputs], self.output.axis))
+        return cls(output, two_inputs(call)[:1])
 
 
-class Pooling(Rule):
-    """Combines positions: in windows of a map, or along the axes that a reduction names."""
-
-    reads_inputs = True
-
-    @classmethod
-    def node_axis(cls, call: Call, shape: tuple[int, ...]) -> int:
-        before = call.inputs[0]
-        dropped = _pooled_axes(call) if len(shape) < len(before.shape) else set()
-        return before.axis - len(dropped & set(range(1, before.axis)))
-
-    def check(self) -> None:
-        if _pooled_axes(self.call) & {0, self.inputs[0].axis}:
-            raise NoRuleError("over channels")
-        if self.call.name == "interpolate" and self.call.argument(3, "mode") == "bicubic":
-            raise NoRuleError("in bicubic mode")
-
-
-class Maximum(Pooling):
-    """Routes relevance to the winner."""
-
-    def backward(self, relevance: Tensor) -> list[Tensor]:
-        return [_pull_back(self.call, channels_last(self.inputs[0].read()), relevance)]
-
-
-class Average(Pooling):
-    """Shares relevance by |z| / Σ|z|, which conserves it even where summands cancel."""
-
-    def backward(self, relevance: Tensor) -> list[Tensor]:
-        sizes = self.inputs[0].read().abs() + TINY
-        return [sizes * _pull_back(self.call, sizes, relevance / self.call.apply(sizes))]
-
-
-class Move(Rule):
-    """Takes relevance back to where the operation got each value from."""
-
-    def backward(self, relevance: Tensor) -> list[Tensor]:
-        anything = relevance.new_empty(self.inputs[0].shape)
-        return [_pull_back(self.call, anything, relevance)]
-
-
-class Pad(Move):
-    def check(self) -> None:
-        if min(self._from_the_channels_on) < 0:
-            raise NoRuleError
-
-    def nodes(self, incoming: list[np.ndarray]) -> np.ndarray:
-        return np.pad(incoming[0], self._from_the_channels_on[:2], constant_values=NO_NODE)
-
-    @property
-    def _from_the_channels_on(self) -> list[int]:
-        """Torch lists the padding from the last axis to the first."""
-        start = 2 * (len(self.output.shape) - 1 - self.output.axis)
-        return [*self.call.argument(1, "pad")[start:], 0, 0]
-
-
-class Index(Move):
-    channels: Tensor
-    """The input channel behind each output channel."""
-
-    @classmethod
-    def node_axis(cls, call: Call, shape: tuple[int, ...]) -> int:
-        """As for `tokens[:, 0]`. Where positions after the nodes were dropped, `check` refuses."""
-        before = call.inputs[0]
-        return max(1, before.axis - max(0, len(before.shape) - len(shape)))
-
-    def check(self) -> None:
-        before, arguments = self.inputs[0], (*self.call.args, *self.call.kwargs.values())
-        device = next(tensors_in(arguments), torch.empty(0)).device
-        channels = torch.arange(before.n_channels, device=device)
-        channels = channels.reshape(-1, *[1] * (len(before.shape) - 1 - before.axis))
-        picked = self.call.apply(channels.expand(before.shape)).movedim(self.output.axis, 1)[0]
-        picked = picked.reshape(len(picked), -1)
-        if (picked != picked[:, :1]).any():
-            raise NoRuleError("that puts several nodes into one channel")
-        self.channels = picked[:, 0]
-
-    def nodes(self, incoming: list[np.ndarray]) -> np.ndarray:
-        return incoming[0].take(self.channels.cpu().numpy())
-
-
-def two_inputs(output: Value, call: Call) -> list[Value]:
+def two_inputs(call: Call) -> list[Value]:
     if len(call.inputs) != 2:
         raise NoRuleError
-    if any(len(value.shape) != len(output.shape) for value in call.inputs):
-        raise NoRuleError("of tensors of different rank")
     return call.inputs
 
 
-def channels_last(tensor: Tensor) -> Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+def maker(value: Value, passing: Collection[str]) -> Call | None:
+    """The call that made a value, before any of the operations in `passing`."""
+    while value.call is not None and value.call.name in passing:
+        value = value.call.inputs[0]
+    return value.call
+
+
+def is_softmax(value: Value) -> bool:
+    made = maker(value, _MOVES | vocabulary.ELEMENTWISE)
+    return made is not None and made.name == "softmax"
 
 
 def _is_gate(value: Value) -> bool:
-    while value.call is not None and value.call.name in vocabulary.RESHAPES:
-        value = value.call.inputs[0]
-    return value.call is not None and value.call.name in {*vocabulary.GATES, "expand", "expand_as"}
-
-
-def _pooled_axes(call: Call) -> set[int]:
-    rank = len(call.inputs[0].shape)
-    if call.name in ("mean", "sum", "amax"):
-        return set(np.atleast_1d(call.argument(1, "dim", call.kwargs.get("axis")) or 0) % rank)
-    return set(range(2 if call.name == "interpolate" else rank - 2, rank))
-
-
-def _pull_back(call: Call, inputs: Tensor, weights: Tensor) -> Tensor:
-    """The gradient of the call at `inputs`, with its outputs weighted."""
-    differentiable = torch.is_grad_enabled()
-    with torch.enable_grad():
-        tracked = inputs.detach().requires_grad_()
-        outputs = call.apply(tracked)
-    return torch.autograd.grad(outputs, tracked, weights, create_graph=differentiable)[0]
+    made = maker(value, _MOVES - (repeats := {"expand", "expand_as"}))
+    return made is not None and made.name in {*vocabulary.GATES, *repeats, "softmax"}

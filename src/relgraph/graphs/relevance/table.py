@@ -1,68 +1,81 @@
 """Which rule takes relevance back through each of torch's operations."""
 
-from torch import Tensor
+from contextlib import suppress
 
 from relgraph.graphs.relevance import rules
+from relgraph.graphs.relevance.attention import FUSED, Attention, ChannelAttention
 from relgraph.graphs.relevance.convolution import Convolution
+from relgraph.graphs.relevance.dense import Dense, Projection
+from relgraph.graphs.relevance.moves import Move, Reshape
+from relgraph.graphs.relevance.pooling import Average, Maximum
 from relgraph.graphs.relevance.rules import NoRuleError, Rule
-from relgraph.graphs.relevance.weighted import Dense, Sum, Weighted
+from relgraph.graphs.relevance.sums import Product, Reduction, Sum
+from relgraph.graphs.relevance.weighted import PositionMixing, Weighted
 from relgraph.graphs.tracing import vocabulary
 from relgraph.graphs.tracing.tape import Call, Value
 
-RULES: dict[str, type[Rule]] = {
-    "linear": Dense,
-    "conv2d": Convolution,
-    "batch_norm": rules.BatchNorm,
-    "mul": rules.Gate,
-    "pad": rules.Pad,
-    **dict.fromkeys(["add", "sub"], Sum),
-    **dict.fromkeys(["max_pool2d", "adaptive_max_pool2d", "amax"], rules.Maximum),
-    **dict.fromkeys(["avg_pool2d", "adaptive_avg_pool2d", "interpolate"], rules.Average),
-    **dict.fromkeys(["mean", "sum"], rules.Average),
-    **dict.fromkeys(["cat", "concat", "concatenate"], rules.Concatenate),
-    **dict.fromkeys(["getitem", "index_select"], rules.Index),
-    **dict.fromkeys(["softmax", "log_softmax"], rules.FinalSoftmax),
-    **dict.fromkeys(vocabulary.RESHAPES, rules.Reshape),
+_NORMS = "layer_norm", "group_norm", "rms_norm", "instance_norm", "normalize", "local_response_norm"
+_MAXIMA = "max_pool1d", "max_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d", "amax", "max"
+_AVERAGES = "avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "interpolate"
+_CONSTANTS = "new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"
+_MOVES = *vocabulary.SELECTIONS, *vocabulary.CONCATENATIONS, *vocabulary.REARRANGEMENTS, "pad"
+
+RULES: dict[str, tuple[type[Rule], ...]] = {
+    "linear": (Dense,),
+    "conv2d": (Convolution,),
+    "batch_norm": (rules.BatchNorm,),
+    "add": (Sum, rules.Broadcast),
+    "sub": (rules.Centring, Sum, rules.Broadcast),
+    "mul": (rules.Gate, Product, rules.Broadcast),
+    "div": (rules.Quotient,),
+    **dict.fromkeys(["matmul", "mm"], (Projection, Attention, ChannelAttention)),
+    **dict.fromkeys(["bmm", "einsum", FUSED], (Attention, ChannelAttention)),
+    **dict.fromkeys(["mean", "sum"], (Average, Reduction)),
+    **dict.fromkeys(["softmax", "log_softmax"], (rules.FinalSoftmax,)),
+    **dict.fromkeys(_NORMS, (rules.Normalisation,)),
+    **dict.fromkeys(_MAXIMA, (Maximum,)),
+    **dict.fromkeys(_AVERAGES, (Average,)),
+    **dict.fromkeys(_CONSTANTS, (rules.Constant,)),
+    **dict.fromkeys(_MOVES, (Move,)),
+    **dict.fromkeys(vocabulary.RESHAPES, (Reshape,)),
 }
-"""By `tape.operation_name`. Element-wise functions of one tensor need no entry."""
+"""By `tape.operation_name`, in the order tried. Element-wise functions of one tensor need none."""
 
 
 def rule_for(value: Value) -> Rule:
-    """The rule that takes relevance from `value` towards the input, or else NoRuleError."""
-    call = value.call
-    assert call is not None
+    """The rule that takes relevance from `value` towards the input, or else NoRuleError.
+
+    The values before it have their placements.
+    """
+    assert value.call is not None
     if value.root is not None:
         return Rule(value, [value.root])
-    if not _keeps_the_batch(value, call):
-        raise NoRuleError("that moves the batch or channel axis")
+    rule = _matching(value, value.call)
+    if isinstance(rule, Weighted) and rule.mixes_positions:
+        return PositionMixing(value, rule.inputs, rule)
+    return _folded(rule) or rule
+
+
+def _matching(value: Value, call: Call) -> Rule:
     if call.name not in RULES:
         raise NoRuleError
-    return _weighted_layer(value) or RULES[call.name].match(value, call)
+    *earlier, last = RULES[call.name]
+    for kind in earlier:
+        with suppress(NoRuleError):
+            return kind.match(value, call)
+    return last.match(value, call)
 
 
-def place_nodes(value: Value, tensor: Tensor) -> None:
-    """Set the axis of a value that has just been recorded. Without a rule, it stays the second."""
-    if value.root is not None:
-        value.axis = value.root.axis
-    elif (call := value.call) and call.name in RULES and _keeps_the_batch(value, call):
-        value.axis = min(RULES[call.name].node_axis(call, value.shape), len(value.shape) - 1)
-
-
-def _keeps_the_batch(value: Value, call: Call) -> bool:
-    return all(len(v.shape) > 1 and v.shape[0] == value.shape[0] for v in (value, *call.inputs))
-
-
-def _weighted_layer(value: Value) -> Weighted | None:
-    """A weighted layer, with any BatchNorm or choice of outputs that alone follows it folded in."""
-    if (call := value.call) is None or (kind := RULES.get(call.name)) is None:
+def _folded(follower: Rule) -> Weighted | None:
+    """The weighted layer before a BatchNorm or a choice of outputs, if that can be folded in."""
+    value, before = follower.output, follower.call.inputs[0]
+    is_flat = len(value.shape) == len(before.shape) == 2 and value.shape[0] == before.shape[0]
+    chooses = follower.call.name in vocabulary.SELECTIONS and is_flat
+    if not (chooses or isinstance(follower, rules.BatchNorm)) or before.uses > 1 or before.raw:
         return None
-    if issubclass(kind, Weighted):
-        return kind.match(value, call)
-    before = call.inputs[0]
-    chooses = kind is rules.Index and len(value.shape) == len(before.shape) == 2
-    if not (chooses or kind is rules.BatchNorm) or before.uses > 1:
-        return None
-    follower, layer = kind.match(value, call), _weighted_layer(before)
-    if layer is not None:
-        layer.fold(follower)
-    return layer
+    with suppress(NoRuleError):
+        layer = rule_for(before)
+        if isinstance(layer, Weighted) and layer.axis % len(before.shape) == 1:
+            layer.fold(follower)
+            return layer
+    return None

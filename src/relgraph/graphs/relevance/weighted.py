@@ -1,169 +1,155 @@
-"""LRP-αβ through weighted layers and sums, and the edges that it gives."""
+"""Relevance through layers with weights, and the edges that it gives."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Self
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from relgraph.graphs.relevance.edges import Edges, Factored, Wiring
-from relgraph.graphs.relevance.rules import (
-    TINY,
-    Index,
-    NoRuleError,
-    Rule,
-    channels_last,
-    two_inputs,
-)
+from relgraph.graphs.relevance.rules import BatchNorm, Layer, NoRuleError, Rule
+from relgraph.graphs.relevance.schemes import Scheme, Term
+from relgraph.graphs.relevance.weights import Weights
+from relgraph.graphs.tracing.placement import along, varying
 from relgraph.graphs.tracing.tape import Call, Value
 
-EPSILON = 1e-7
 CACHE_BYTES = 8 << 20
-
-
-class SplitWeight:
-    """A copy of a layer's weight, with its positive and negative parts."""
-
-    def __init__(self, weight: Tensor) -> None:
-        self.whole = weight.clone()
-        self.positive = channels_last(weight.clamp(min=0))
-        self.negative = channels_last(weight.clamp(max=0))
-
-
-@dataclass(frozen=True)
-class Term:
-    """Products inputs · weight of one sign, and each output's relevance per unit of them."""
-
-    inputs: Tensor
-    weight: Tensor
-    scales: Tensor
-
-
-class Layer(Rule, ABC):
-    """A rule whose output channels are nodes."""
-
-    wiring: Wiring
-    reads_inputs = True
-
-    @property
-    def is_factored(self) -> bool:
-        """Whether each edge is one product, so that the edges need not be formed."""
-        return False
-
-    @abstractmethod
-    def wire(self, incoming: list[np.ndarray]) -> None:
-        """Set `wiring`, from the nodes behind the inputs' channels."""
-
-
-class Sum(Layer):
-    """Shares relevance by |z| / Σ|z|. Each summand's share is an edge."""
-
-    @classmethod
-    def match(cls, output: Value, call: Call) -> Self:
-        channels = {(v.axis, v.n_channels) for v in (output, *two_inputs(output, call))}
-        if len(channels) > 1:
-            raise NoRuleError
-        return cls(output, call.inputs)
-
-    def wire(self, incoming: list[np.ndarray]) -> None:
-        self.wiring = Wiring.of(np.stack(incoming, axis=1), self.output.n_channels)
-
-    def summands(self) -> list[Tensor]:
-        first, second = (self.call.argument(*at).read() for at in ((0, "input"), (1, "other")))
-        factor = self.call.kwargs.get("alpha", 1) * (1 if self.call.name == "add" else -1)
-        return [first, second if factor == 1 else second * factor]
-
-    def share(self, relevance: Tensor) -> tuple[list[Tensor], Edges]:
-        sizes = [summand.abs() + TINY for summand in self.summands()]
-        per_unit = relevance / (sizes[0] + sizes[1])
-        shares = [(size * per_unit).sum_to_size(size.shape) for size in sizes]
-        return shares, self.edges(shares)
-
-    def edges(self, shares: list[Tensor]) -> Edges:
-        totals = [over_positions(share, self.output.axis) for share in shares]
-        return self.wiring.arrange(torch.stack(totals, dim=2))
+_MOST_KINDS = 64
 
 
 @dataclass(eq=False)
 class Weighted(Layer):
     operation: Call
-    """The linear or conv2d call. `weight` and `bias` include what was folded into it."""
+    """The call with the weights. `output` is that of the last call that was folded into it."""
     weight: Tensor
+    """The model's own, with a row for each output."""
     bias: Tensor | None
-
-    @classmethod
-    def node_axis(cls, call: Call, shape: tuple[int, ...]) -> int:
-        """Where torch has a map's channels, and a flat tensor's features."""
-        return 1
+    followers: list[Rule] = field(default_factory=list)
+    """BatchNorms and choices of outputs that are folded into the weights."""
+    live: slice | np.ndarray = field(default_factory=lambda: slice(None))
+    """The outputs that are nodes, which in a joint projection to attention are the values."""
+    axis: ClassVar[int]
+    """Where torch has the channels."""
 
     @classmethod
     def match(cls, output: Value, call: Call) -> Self:
-        weight, bias = call.argument(1, "weight"), call.argument(2, "bias")
+        weight, bias = cls.parameters(call)
         if isinstance(weight, Value) or isinstance(bias, Value):
             raise NoRuleError("with weights that depend on the input")
-        if len(output.shape) != weight.ndim:
-            raise NoRuleError(f"on a tensor of {len(output.shape)} axes")
-        if call.inputs[0].axis != output.axis:
-            raise NoRuleError("that mixes positions in place of channels")
-        bias = None if bias is None else _constant(bias)
-        return cls(output, call.inputs, call, _constant(weight), bias)
+        layer = cls(output, call.inputs, call, weight, bias)
+        layer.check()
+        return layer
+
+    @classmethod
+    def parameters(cls, call: Call) -> tuple[Any, Any]:
+        return call.argument(1, "weight"), call.argument(2, "bias")
+
+    @property
+    def name(self) -> str:
+        return self.operation.place or self.operation.name
+
+    @property
+    def mixes_positions(self) -> bool:
+        """Whether what torch takes for channels are positions of one node, as in token mixing."""
+        nodes = self.inputs[0].placement.nodes
+        return nodes.size > 1 and nodes.shape[self.axis] == 1
 
     def fold(self, follower: Rule) -> None:
-        """Take in a choice of outputs, or a BatchNorm."""
-        self.output, call = follower.output, follower.call
-        if isinstance(follower, Index):
-            rows = follower.channels.to(self.weight.device)
-            self.weight = self.weight[rows]
-            self.bias = None if self.bias is None else self.bias[rows]
-            return
-        mean, variance = call.argument(1, "running_mean"), call.argument(2, "running_var")
-        gain, shift = call.argument(3, "weight"), call.argument(4, "bias")
-        scale = (_constant(variance) + call.argument(7, "eps", 1e-5)).rsqrt()
-        scale = scale if gain is None else scale * _constant(gain)
-        self.weight = self.weight * scale.reshape(-1, *[1] * (self.weight.ndim - 1))
-        centred = -_constant(mean) if self.bias is None else self.bias - _constant(mean)
-        self.bias = centred * scale + (0 if shift is None else _constant(shift))
+        self.output = follower.output
+        self.followers.append(follower)
+
+    def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
+        if incoming[0].shape[self.axis] > 1:
+            raise NoRuleError("over images")
+        return incoming[0]
+
+    def own_nodes(self) -> np.ndarray:
+        if len(self.kinds(self.inputs[0].placement.nodes)[0]) > _MOST_KINDS:
+            raise NoRuleError("that reads other nodes at every position")
+        return along(self.axis, self.output.shape[self.axis], len(self.output.shape))
+
+    def wire(self, incoming: list[np.ndarray]) -> Wiring:
+        kinds, kind_at = self.kinds(incoming[0])
+        n_sources = len(np.arange(self.output.shape[self.axis])[self.live])
+        if len(kinds) == 1:
+            return self.wire_channels(kinds[0], n_sources)
+        wiring = Wiring.of(np.hstack([self.targets(nodes) for nodes in kinds]), n_sources)
+        return replace(wiring, masks=[kind_at == kind for kind in range(len(kinds))])
+
+    def kinds(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct rows of the channels' nodes, and which of them each position has."""
+        rows = np.moveaxis(nodes, self.axis, -1)
+        kinds, at = rows.reshape(-1, rows.shape[-1]), np.zeros(1, int)
+        if len(kinds) > 1:
+            kinds, at = np.unique(kinds, return_inverse=True, axis=0)
+        kinds = np.broadcast_to(kinds, (len(kinds), self.inputs[0].shape[self.axis]))
+        return kinds, np.expand_dims(at.reshape(rows.shape[:-1]), self.axis)
+
+    def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
+        weights = self.weights(scheme)
+        return self.spread(scheme.terms(self, weights, self.of_nodes(relevance)), weights)
 
     def share(
-        self, relevance: Tensor, split: SplitWeight, alpha: float, passes_on: bool
+        self, relevance: Tensor, scheme: Scheme, passes_on: bool
     ) -> tuple[list[Tensor], Edges]:
-        """The input's relevance, if it `passes_on`, and the edges."""
-        terms = self.terms(relevance := channels_last(relevance), split, alpha)
-        return self.spread(terms) if passes_on else [], self.edges(terms, relevance, split)
+        relevance, weights = self.of_nodes(relevance), self.weights(scheme)
+        terms = scheme.terms(self, weights, relevance)
+        shares = self.spread(terms, weights) if passes_on else []
+        if self.wiring.is_factored:
+            return shares, self.factored(weights, scheme.positive_scales(terms, relevance))
+        masks = (torch.as_tensor(mask, device=relevance.device) for mask in self.wiring.masks)
+        parts = [self.edges([self.masked(t, mask) for t in terms], weights) for mask in masks]
+        return shares, self.wiring.arrange(
+            torch.cat(parts, 2) if parts else self.edges(terms, weights)
+        )
 
-    def terms(self, relevance: Tensor, split: SplitWeight, alpha: float) -> list[Term]:
-        inputs = self.read_inputs()
-        # The product is split, not the weight: a negative input swaps the weight's parts.
-        halves = [[(inputs, split.positive)], [(inputs, split.negative)]]
-        if inputs.min() < 0:
-            above, below = inputs.clamp(min=0), inputs.clamp(max=0)
-            halves = [
-                [(above, split.positive), (below, split.negative)],
-                [(above, split.negative), (below, split.positive)],
-            ]
+    def edges_of_gradient(self, gradient: Tensor, scheme: Scheme) -> Edges:
+        return self.share(gradient.to(_precision(self.weight)), scheme, passes_on=False)[1]
+
+    def weights(self, scheme: Scheme) -> Weights:
+        """With the followers folded in, and only the live rows."""
+        steps = [_folded_tensors(follower) for follower in self.followers]
+        live = torch.arange(self.output.shape[self.axis])[self.live]
         bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
-        biases = bias.clamp(min=0) + EPSILON, bias.clamp(max=0) - EPSILON
-        relevance, terms = channels_last(relevance), []
-        for pairs, half_bias, factor in zip(halves, biases, (alpha, 1 - alpha), strict=True):
-            if factor:
-                total = self.apply(*pairs[0], half_bias)
-                if len(pairs) > 1:
-                    total = total + self.apply(*pairs[1], None)
-                scales = torch.div(relevance, total).mul_(factor)
-                terms += [Term(part, weight, scales) for part, weight in pairs]
-        return terms
+
+        def fold(weight: Tensor, bias: Tensor, live: Tensor, *_: Tensor) -> Weights:
+            weight, bias = weight.to(precision := _precision(weight)), bias.to(precision)
+            for step in steps:
+                if len(step) == 1:
+                    weight, bias = weight[step[0]], bias[step[0]]
+                    continue
+                mean, variance, gain, shift, eps = (t.detach().to(weight) for t in step)
+                scale = gain * (variance + eps).rsqrt()
+                weight = weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
+                bias = (bias - mean) * scale + shift
+            rows = slice(None) if len(live) == len(weight) else live
+            return Weights(weight[rows], bias[rows])
+
+        sources = [self.weight, bias, live, *(tensor for step in steps for tensor in step)]
+        return scheme.cache.get(self.output.index, sources, fold)
 
     def read_inputs(self) -> Tensor:
-        return channels_last(self.inputs[0].read()).to(self.weight.dtype)
+        return self.inputs[0].read().to(_precision(self.weight))
 
-    def spread(self, terms: list[Term]) -> list[Tensor]:
+    def read_outputs(self, weights: Weights) -> Tensor:
+        if self.output.is_readable and self.weight.element_size() >= 4:
+            return self.of_nodes(self.output.read())
+        return self.apply(self.read_inputs(), weights.whole, weights.bias)
+
+    def spread(self, terms: list[Term], weights: Weights) -> list[Tensor]:
         total = terms[0].inputs * self.transpose(terms[0])
         for term in terms[1:]:
             total.addcmul_(term.inputs, self.transpose(term))
         return [total]
+
+    def masked(self, term: Term, mask: Tensor) -> Term:
+        return replace(term, inputs=term.inputs * mask)
+
+    @abstractmethod
+    def of_nodes(self, outputs: Tensor) -> Tensor:
+        """A tensor of the output's shape, in the form that `apply` gives."""
 
     @abstractmethod
     def apply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
@@ -172,45 +158,35 @@ class Weighted(Layer):
     def transpose(self, term: Term) -> Tensor: ...
 
     @abstractmethod
-    def edges(self, terms: list[Term], relevance: Tensor, split: SplitWeight) -> Edges: ...
+    def targets(self, nodes: np.ndarray) -> np.ndarray:
+        """For each column of the weight, from the nodes of the input's channels."""
+
+    @abstractmethod
+    def wire_channels(self, nodes: np.ndarray, n_sources: int) -> Wiring: ...
+
+    @abstractmethod
+    def factored(self, weights: Weights, scales: Tensor) -> Factored: ...
+
+    @abstractmethod
+    def edges(self, terms: list[Term], weights: Weights) -> Tensor:
+        """As (images, sources, columns)."""
 
 
-class Dense(Weighted):
-    def wire(self, incoming: list[np.ndarray]) -> None:
-        (nodes,) = incoming
-        # A flattened map repeats each channel's node once per position.
-        changes = np.flatnonzero(np.diff(nodes)) + 1
-        self._positions = int(np.gcd.reduce(np.append(changes, len(nodes))))
-        self.wiring = Wiring.of(nodes[None, :: self._positions], len(self.weight))
+@dataclass(eq=False)
+class PositionMixing(Rule):
+    """A weighted layer over each channel's own positions. The channels stay the nodes."""
 
-    @property
-    def is_factored(self) -> bool:
-        return self._positions == 1 and self.wiring.merge is None
+    layer: Weighted
+    normalises_or_attends = True
 
-    def apply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return functional.linear(inputs, weight, bias)
+    def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
+        before, after = self.inputs[0].shape, self.output.shape
+        if any(before[at] != after[at] for at in varying(incoming[0])):
+            raise NoRuleError("that mixes positions and channels")
+        return self.layer.carry(incoming)
 
-    def transpose(self, term: Term) -> Tensor:
-        return term.scales @ term.weight
-
-    def edges(self, terms: list[Term], relevance: Tensor, split: SplitWeight) -> Edges:
-        if self.is_factored:
-            return factored(self.read_inputs(), split.whole, terms, relevance)
-        by_channel = [
-            Term(
-                term.inputs.unflatten(1, (-1, 1, self._positions)).transpose(0, 1),
-                term.weight.unflatten(1, (-1, self._positions)).permute(1, 2, 0),
-                term.scales[:, None],
-            )
-            for term in terms
-        ]
-        return self.wiring.arrange(edges_by_channel(by_channel))
-
-
-def factored(inputs: Tensor, weight: Tensor, terms: list[Term], relevance: Tensor) -> Factored:
-    # Positive edges come from z⁺ where the output's relevance is positive, else from z⁻.
-    scales = torch.where(relevance > 0, terms[0].scales, terms[-1].scales)
-    return Factored(inputs, weight, scales.flatten(1))
+    def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
+        return self.layer.backward(relevance, scheme)
 
 
 def edges_by_channel(terms: list[Term]) -> Tensor:
@@ -232,11 +208,18 @@ def edges_by_channel(terms: list[Term]) -> Tensor:
     return torch.cat(parts).permute(1, 2, 0)
 
 
-def over_positions(values: Tensor, axis: int) -> Tensor:
-    """Sums as (images × channels), with the channels on `axis`."""
-    positions = [at for at in range(1, values.ndim) if at != axis]
-    return values.sum(positions) if positions else values
+def _folded_tensors(follower: Rule) -> list[Tensor]:
+    """A BatchNorm's mean, variance, gain, shift and ε, or else the rows that were chosen."""
+    call = follower.call
+    if not isinstance(follower, BatchNorm):
+        rows = torch.arange(call.inputs[0].shape[1], device=call.device)
+        return [call.apply(rows.expand(call.inputs[0].shape))[0]]
+    names = enumerate(("running_mean", "running_var", "weight", "bias"), 1)
+    given = [call.argument(*name) for name in names]
+    defaults = 0, 1, 1, 0, call.argument(7, "eps", 1e-5)
+    pairs = zip([*given, None], defaults, strict=True)
+    return [torch.tensor(default, dtype=torch.float64) if t is None else t for t, default in pairs]
 
 
-def _constant(parameter: Tensor) -> Tensor:
-    return parameter.detach().to(torch.promote_types(parameter.dtype, torch.float32))
+def _precision(weight: Tensor) -> torch.dtype:
+    return torch.promote_types(weight.dtype, torch.float32)

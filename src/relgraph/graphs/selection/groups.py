@@ -13,17 +13,19 @@ from torch import Tensor
 from relgraph.errors import InputError
 from relgraph.graphs.relevance.edges import Edges, Factored
 from relgraph.graphs.relevance.network import Network
-from relgraph.graphs.relevance.weighted import Layer
+from relgraph.graphs.relevance.rules import Layer
 from relgraph.graphs.settings import CHANNEL_KEEP, HEAD_KEEP
 
 
-def budgets(network: Network, keep: float | None) -> list[int]:
+def budgets(network: Network, keep: float | None, max_edges: int | None) -> list[int]:
     """K for each group: the whole head is one, and otherwise every layer is."""
-    keep = keep or (HEAD_KEEP if network.is_head else CHANNEL_KEEP)
-    share = Fraction(str(keep))  # as typed: in floats, 0.29 · 100 is 28.999…
+    default = HEAD_KEEP if network.is_head else CHANNEL_KEEP
+    share = Fraction(str(keep or default))  # as typed: in floats, 0.29 · 100 is 28.999…
     counts = [layer.wiring.n_edges for layer in network.layers]
     if network.is_head:
         return [math.floor(share * sum(counts))]
+    if keep is None and max_edges is not None:
+        share = min(share, Fraction(max_edges, sum(counts)))
     return [max(1, math.floor(share * count)) for count in counts]
 
 
@@ -51,7 +53,7 @@ class Group:
     @cached_property
     def shapes(self) -> np.ndarray:
         """Each layer's numbers of rows and columns."""
-        return np.array([(x.output.n_channels, x.wiring.targets.shape[1]) for x in self.layers])
+        return np.array([(x.wiring.n_sources, x.wiring.targets.shape[1]) for x in self.layers])
 
     @cached_property
     def row_starts(self) -> np.ndarray:
@@ -99,11 +101,11 @@ class Group:
 
 
 def groups_of(
-    network: Network, layers: Iterable[tuple[Layer, Edges]], keep: float | None
+    network: Network, layers: Iterable[tuple[Layer, Edges]], budgets: list[int]
 ) -> Iterator[Group]:
     """One at a time, so that past the head only one layer's edges are held."""
     members = [list(layers)] if network.is_head else ([pair] for pair in layers)
-    for pairs, budget in zip(members, budgets(network, keep), strict=True):
+    for pairs, budget in zip(members, budgets, strict=True):
         grouped, edges = zip(*pairs, strict=True)
         yield Group(grouped, edges, network.first_node(grouped[0]), budget)
 

@@ -2,11 +2,11 @@
 
 import sys
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +15,11 @@ from torch.overrides import TorchFunctionMode
 
 from relgraph.errors import InputError, UnsupportedModelError
 from relgraph.graphs.tracing import vocabulary
+from relgraph.graphs.tracing.expansions import EXPANSIONS
+from relgraph.graphs.tracing.placement import Placement
 from relgraph.runtime import check_logits, device_of, undisturbed
 from relgraph.runtime.borrowing import dtype_of
 
-T = TypeVar("T")
 _ALIASES = {"radd": "add", "iadd": "add", "isub": "sub", "rmul": "mul", "imul": "mul"}
 _ALIASES |= {"truediv": "div", "itruediv": "div", "idiv": "div", "rtruediv": "rdiv"}
 
@@ -35,24 +36,26 @@ class Value:
     """No weighted layer lies between the input and this value."""
     root: "Value | None" = None
     """The earliest value that this one is an element-wise function of."""
-    axis: int = 1
-    """The axis that holds its nodes. Those after the first are otherwise positions."""
+    position: int = 0
+    """Which of its call's results it is."""
+    placement: Placement = field(init=False)
+    """Set once the whole tape is surveyed."""
     is_output: bool = False
     uses: int = 0
     version: int = 0
     saved: Tensor | None = None
     _saved_version: int = 0
 
-    @property
-    def n_channels(self) -> int:
-        return self.shape[self.axis]
-
     def save(self, tensor: Tensor) -> None:
         self.saved, self._saved_version = tensor, tensor._version
 
+    @property
+    def is_readable(self) -> bool:
+        return self.saved is not None and self.saved._version == self._saved_version
+
     def read(self) -> Tensor:
         """The tensor as it was when an operation used it, in at least float32."""
-        if self.saved is None or self.saved._version != self._saved_version:
+        if self.saved is None or not self.is_readable:
             raise UnsupportedModelError(
                 "the model overwrites, through a view, a tensor that an earlier layer has read"
             )
@@ -68,14 +71,15 @@ class Call:
     kwargs: dict[str, Any]
     inputs: list[Value]
     place: str
+    device: torch.device
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
     def apply(self, tensor: Tensor) -> Tensor:
-        """Repeat a call of one input on another tensor."""
-        args, kwargs = _replace((self.args, self.kwargs), Value, lambda _: tensor)
-        return self.function(*args, **kwargs)
+        """Repeat a call of one input on another tensor, and give its first result."""
+        args, kwargs = replaced((self.args, self.kwargs), Value, lambda _: tensor)
+        return next(tensors_in(self.function(*args, **kwargs)))
 
 
 @dataclass
@@ -86,6 +90,14 @@ class Tape:
     n_bytes: int
     """Of all the tensors that the model made."""
     observed: dict[Value, Tensor]
+    values: list[Value]
+
+    def outline(self) -> Hashable:
+        """Equal for two runs that did the same to tensors of the same shapes."""
+        return tuple(
+            (value.shape, value.root and value.root.index, *_outline_of(value.call))
+            for value in self.values
+        )
 
 
 Observer = Callable[[Call, Tensor], Tensor]
@@ -108,7 +120,7 @@ def record(
     logits = check_logits(returned, len(inputs))
     if (output := recorder.value_of(logits)) is not None:
         output.is_output = True
-    return Tape(logits, output, recorder.n_bytes, recorder.observed)
+    return Tape(logits, output, recorder.n_bytes, recorder.observed, recorder.made)
 
 
 def as_model_input(model: nn.Module, images: Tensor | np.ndarray) -> Tensor:
@@ -123,10 +135,10 @@ def as_model_input(model: nn.Module, images: Tensor | np.ndarray) -> Tensor:
 
 @contextmanager
 def trying_shape(shape: Sequence[int]) -> Iterator[Tensor]:
-    """Gives two blank inputs, and words the model's failure on them."""
+    """Gives two plain inputs, black and grey, and words the model's failure on them."""
     try:
         with undisturbed():
-            yield torch.zeros(2, *shape)
+            yield torch.stack([torch.zeros(*shape), torch.full(shape, 0.5)])
     except InputError:
         raise
     except (RuntimeError, AssertionError, ValueError) as error:
@@ -157,7 +169,7 @@ class _Recorder(TorchFunctionMode):
         self._places: dict[int, str] = {id(module): name for name, module in model.named_modules()}
         # Weak, so that the model's temporaries are freed as usual.
         self._values: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
-        self._count = 0
+        self.made: list[Value] = []
         self.n_bytes = 0
         self.observed: dict[Value, Tensor] = {}
         self._bind(inputs, None)
@@ -167,64 +179,73 @@ class _Recorder(TorchFunctionMode):
         if reference is None or value is None or reference() is not tensor:
             return None
         if tensor._version != value.version:
-            change = Call(
-                "in-place change through a view", Tensor.clone, (), {}, [value], self._place()
-            )
-            return self._bind(tensor, change)
+            name, where = "in-place change through a view", (self._place(), tensor.device)
+            return self._bind(tensor, Call(name, Tensor.clone, (), {}, [value], *where))
         return value
 
     def __torch_function__(
         self, func: Callable[..., Tensor], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        kwargs, name = kwargs or {}, operation_name(func)
         traced = {
             id(tensor): (tensor, value)
-            for tensor in tensors_in((args, kwargs))
+            for tensor in tensors_in(args[0] if name in vocabulary.LIKE_ANOTHER else (args, kwargs))
             if (value := self.value_of(tensor)) is not None
         }
         if not traced:
             return func(*args, **kwargs)
-        name = operation_name(func)
+        if name in EXPANSIONS:
+            return self._expand(name, args, kwargs)
         self._save_inputs(name, list(traced.values()), args, _is_in_place(func, kwargs))
         result = func(*args, **kwargs)
         outputs = [
-            tensor
-            for tensor in tensors_in(args[0] if name == "setitem" else result)
+            (position, tensor)
+            for position, tensor in enumerate(tensors_in(args[0] if name == "setitem" else result))
             # Dropout and the like hand back their input untouched.
             if id(tensor) not in traced or tensor._version != traced[id(tensor)][1].version
         ]
         if outputs:
             values = {key: value for key, (_, value) in traced.items()}
-            symbolic = _replace((args, kwargs), Tensor, lambda t: values.get(id(t), t))
-            call = Call(name, func, symbolic[0], symbolic[1], list(values.values()), self._place())
+            args, kwargs = replaced((args, kwargs), Tensor, lambda t: values.get(id(t), t))
+            where = self._place(), outputs[0][1].device
+            call = Call(name, func, args, kwargs, list(values.values()), *where)
             for tensor, value in traced.values():
                 value.uses += 1
                 if self._observer and name in vocabulary.WEIGHTED and not value.raw:
                     self.observed[value] = self._observer(call, tensor)
-            for tensor in outputs:
-                self._bind(tensor, call)
+            for position, tensor in outputs:
+                self._bind(tensor, call).position = position
+        return result
+
+    def _expand(self, name: str, args: Any, kwargs: Any) -> Any:
+        """Unobserved, since stored detectors read the layers of the model's own calls."""
+        observer, self._observer = self._observer, None
+        with self:
+            result = EXPANSIONS[name](*args, **kwargs)
+        self._observer = observer
         return result
 
     def _save_inputs(
         self, name: str, traced: list[tuple[Tensor, Value]], args: Sequence[object], in_place: bool
     ) -> None:
+        saves = name in self._saves and (len(traced) > 1 or name not in vocabulary.ELEMENTWISE)
         for tensor, value in traced:
-            if name in self._saves and value.saved is None:
+            if saves and value.saved is None:
                 value.save(tensor)
             if in_place and args and tensor is args[0] and value.saved is tensor:
                 value.save(tensor.clone())
 
     def _bind(self, tensor: Tensor, call: Call | None) -> Value:
-        value = Value(tuple(tensor.shape), self._count, call, version=tensor._version)
+        value = Value(tuple(tensor.shape), len(self.made), call, version=tensor._version)
         if call is not None:
             value.raw = call.name not in vocabulary.MIXING and all(v.raw for v in call.inputs)
             roots = {source.root or source for source in call.inputs}
             is_elementwise = call.name in vocabulary.ELEMENTWISE and len(roots) == 1
-            if is_elementwise and not _hides_a_branch(call, tensor):
+            if is_elementwise and not hides_a_branch(call, value.shape, self.made[0].shape[0]):
                 root = roots.pop()
                 value.root = root if root.shape == value.shape else None
         self._values[id(tensor)] = weakref.ref(tensor), value
-        self._count += 1
+        self.made.append(value)
         for watch in self._watchers:
             watch(value, tensor)
         self.n_bytes += tensor.nbytes if tensor._base is None else 0
@@ -240,10 +261,25 @@ class _Recorder(TorchFunctionMode):
         return ""
 
 
-def _hides_a_branch(call: Call, output: Tensor) -> bool:
-    """A "constant" with a row for each image came from the input, by a way that was not seen."""
-    constants = tensors_in((call.args, call.kwargs))
-    return any(c.ndim == output.ndim > 1 and len(c) == len(output) > 1 for c in constants)
+def hides_a_branch(call: Call, shape: Sequence[int], n_images: int) -> bool:
+    """A "constant" that differs by image came from the input, by a way that was not seen."""
+    return call.name not in vocabulary.LIKE_ANOTHER and any(
+        c.ndim == len(shape) > 1 and len(c) == shape[0] == n_images > 1 and (c != c[:1]).any()
+        for c in tensors_in((call.args, call.kwargs))
+    )
+
+
+def _outline_of(call: Call | None) -> tuple[Hashable, ...]:
+    def outline(item: Any) -> Hashable:
+        if isinstance(item, Value):
+            return item.index, None
+        if isinstance(item, Tensor):  # indices say where values go
+            return item.shape if item.is_floating_point() else item.cpu().numpy().tobytes()
+        if isinstance(item, list | tuple):
+            return tuple(map(outline, item))
+        return item if isinstance(item, int | str | None) else repr(item)
+
+    return (call.name, call.place, outline([call.args, *call.kwargs.items()])) if call else ()
 
 
 def _is_in_place(function: object, kwargs: Mapping[str, object]) -> bool:
@@ -261,11 +297,13 @@ def tensors_in(nested: object) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def _replace(nested: Any, kind: type[T], replacement: Callable[[T], object]) -> Any:
+def replaced(
+    nested: Any, kind: type | tuple[type, ...], replacement: Callable[[Any], object]
+) -> Any:
     if isinstance(nested, kind):
         return replacement(nested)
     if type(nested) in (list, tuple):
-        return type(nested)(_replace(item, kind, replacement) for item in nested)
+        return type(nested)(replaced(item, kind, replacement) for item in nested)
     if type(nested) is dict:
-        return {key: _replace(item, kind, replacement) for key, item in nested.items()}
+        return {key: replaced(item, kind, replacement) for key, item in nested.items()}
     return nested

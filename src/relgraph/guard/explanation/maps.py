@@ -12,7 +12,7 @@ from relgraph.detectors.evidence import heatmaps
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.occlusion import hottest_window
 from relgraph.graphs.extractor import GraphExtractor
-from relgraph.graphs.relevance.propagation import Propagation
+from relgraph.graphs.relevance.propagation import Passage
 from relgraph.runtime import device_of, undisturbed
 
 _METHODS = {"occlusion": "relevance", "grad-cam": "Grad-CAM"}
@@ -53,25 +53,18 @@ class Maps:
         if self._relevance is None:
             return {}
         network = self._extractor.graphs.trace(self._image).network
-        owners, starts = (
-            [layer.output for layer in network.layers] + network.ends,
-            network.layout.starts,
-        )
+        owners = [layer.output for layer in network.layers] + network.ends
         passed = {rule.output.index for rule in self._relevance.trace(self._image).network.rules}
-        places = {
-            node: (owners[layer].index, int(node - starts[layer]))
-            for node, layer in zip(nodes, network.layout.layer_of(nodes), strict=True)
-            if owners[layer].index in passed
-        }
+        places: dict[int, Passage] = {}
+        for node, layer in zip(nodes, network.layout.layer_of(nodes), strict=True):
+            if (owner := owners[layer]).index in passed:
+                places[node] = owner.index, network.placement(owner).nodes == node
         found, size = list[np.ndarray](), self._relevance.batch_size(self._image.shape[1:])
         for start in range(0, len(places), size):
             some = list(places.values())[start : start + size]
             trace = self._relevance.trace(images := self._image.expand(len(some), -1, -1, -1))
-            propagation = self._relevance.propagate(trace, to_ends=True)
-            assert isinstance(propagation, Propagation)
-            propagation.finish_through(some)
             found += list(
-                heatmaps.as_map(trace.network, propagation.relevance, images).cpu().numpy()
+                heatmaps.as_map(self._relevance.at_ends(trace, some), images).cpu().numpy()
             )
         return dict(zip(places, found, strict=True))
 

@@ -1,0 +1,106 @@
+"""Dense layers: on a vector for each image, or on each of its tokens."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from relgraph.graphs.relevance.edges import Factored, Wiring
+from relgraph.graphs.relevance.rules import NoRuleError
+from relgraph.graphs.relevance.schemes import Term
+from relgraph.graphs.relevance.weighted import Weighted, edges_by_channel
+from relgraph.graphs.relevance.weights import Weights
+from relgraph.graphs.tracing.tape import Call
+
+
+class Dense(Weighted):
+    axis = -1
+
+    def check(self) -> None:
+        if len(self.output.shape) < 2 or self.weight.ndim != 2:
+            raise NoRuleError("with a vector")
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it reads one row for each image, in their order."""
+        is_batch_first = self.inputs[0].placement.is_batch_first
+        return is_batch_first and math.prod(self.output.shape[:-1]) == self._n_images
+
+    @property
+    def _n_images(self) -> int:
+        return self.inputs[0].placement.n_images
+
+    def own_nodes(self) -> np.ndarray:
+        counts = np.bincount(self._image_of_rows().clip(0), minlength=self._n_images)
+        if np.ptp(counts):
+            raise NoRuleError("whose rows cannot be told apart by image")
+        return super().own_nodes()
+
+    def targets(self, nodes: np.ndarray) -> np.ndarray:
+        return nodes[None]
+
+    def wire_channels(self, nodes: np.ndarray, n_sources: int) -> Wiring:
+        # A flattened map repeats each channel's node once per position.
+        changes = np.flatnonzero(np.diff(nodes)) + 1
+        repeats = int(np.gcd.reduce(np.append(changes, len(nodes)))) if self.is_flat else 1
+        wiring = Wiring.of(nodes[None, ::repeats], n_sources)
+        is_factored = self.is_flat and repeats == 1 and wiring.merge is None
+        return replace(wiring, is_factored=is_factored, repeats=repeats)
+
+    def of_nodes(self, outputs: Tensor) -> Tensor:
+        return outputs[..., self.live]
+
+    def apply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return functional.linear(inputs, weight, bias)
+
+    def transpose(self, term: Term) -> Tensor:
+        return term.scales @ term.weight
+
+    def factored(self, weights: Weights, scales: Tensor) -> Factored:
+        return Factored(self.read_inputs().flatten(0, -2), weights.whole, scales.flatten(0, -2))
+
+    def edges(self, terms: list[Term], weights: Weights) -> Tensor:
+        if (repeats := self.wiring.repeats) > 1:
+            by_channel = [
+                Term(
+                    term.inputs.reshape(self._n_images, -1, 1, repeats).transpose(0, 1),
+                    term.weight.unflatten(1, (-1, repeats)).permute(1, 2, 0),
+                    self._by_image(term.scales),
+                )
+                for term in terms
+            ]
+            return edges_by_channel(by_channel)
+        # The weight times each image's own weight gradient.
+        first, *others = (self._by_image(t.scales).mT @ self._by_image(t.inputs) for t in terms)
+        total = first.mul_(terms[0].weight)
+        for gradient, term in zip(others, terms[1:], strict=True):
+            total.addcmul_(gradient, term.weight)
+        return total
+
+    def _by_image(self, values: Tensor) -> Tensor:
+        """As (images, tokens, channels), wherever windows or a sequence's axis have put them."""
+        rows = values.flatten(0, -2)
+        if not self.inputs[0].placement.is_batch_first:
+            images = self._image_of_rows()
+            if (np.diff(images) < 0).any():
+                rows = rows[torch.as_tensor(images.argsort(kind="stable"), device=rows.device)]
+        return rows.reshape(self._n_images, -1, rows.shape[1])
+
+    def _image_of_rows(self) -> np.ndarray:
+        images = self.inputs[0].placement.images[..., 0]
+        return np.broadcast_to(images, self.output.shape[:-1]).ravel()
+
+
+class Projection(Dense):
+    """A dense layer that is written `x @ weight`."""
+
+    @classmethod
+    def parameters(cls, call: Call) -> tuple[Any, Any]:
+        weight = call.argument(1, "other", call.kwargs.get("mat2"))
+        if not isinstance(weight, Tensor) or weight.ndim != 2:
+            raise NoRuleError
+        return weight.T, None
