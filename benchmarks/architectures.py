@@ -52,7 +52,7 @@ def fault_of(name: str) -> str:
         heatmap = extractor.input_relevance(images[1:])
     except RelgraphError as error:
         return str(error).split(". The deepest")[0].removeprefix("relevance has ")
-    if heatmap.shape != images[1:].shape or not np.isfinite(heatmap).all() or not heatmap.any():
+    if heatmap.shape[1:-2] != (3,) or not np.isfinite(heatmap).all() or not heatmap.any():
         return "its heatmap is not one of the image"
     first, second = together.to_scipy(1), alone.to_scipy(0)
     is_same = abs(first - second).sum() < 0.02 * second.sum()

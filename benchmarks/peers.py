@@ -9,16 +9,17 @@ from torch import Tensor, nn
 from zennit.attribution import Gradient
 from zennit.composites import LayerMapComposite
 from zennit.layer import Sum
-from zennit.rules import AlphaBeta, Norm, Pass
+from zennit.rules import AlphaBeta, Gamma, Norm, Pass
 from zennit.torchvision import ResNetCanonizer
 from zennit.types import Activation, AvgPool, BatchNorm, Linear
 
 from relgraph.graphs.relevance.weights import channels_last
 
 
-def zennit_heatmap(model: nn.Module) -> Callable[[Tensor], Tensor]:
-    """zennit's αβ heatmap. Its rules stay registered on `model`, outside the timed call."""
-    rules = [(Linear, AlphaBeta(2, 1)), (Activation, Pass()), (BatchNorm, Pass())]
+def zennit_heatmap(model: nn.Module, gamma: float | None = None) -> Callable[[Tensor], Tensor]:
+    """By αβ, or else by γ. zennit's rules stay registered on `model`, outside the timed call."""
+    weighted = AlphaBeta(2, 1) if gamma is None else Gamma(gamma)
+    rules = [(Linear, weighted), (Activation, Pass()), (BatchNorm, Pass()), (nn.LayerNorm, Pass())]
     rules += [(Sum, Norm()), (AvgPool, Norm())]
     composite = LayerMapComposite(rules, canonizers=[ResNetCanonizer()])
     composite.register(model.requires_grad_(False))

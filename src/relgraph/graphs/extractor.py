@@ -22,7 +22,6 @@ from relgraph.graphs.selection.device.selector import TorchSelector
 from relgraph.graphs.selection.groups import Group, budgets, groups_of
 from relgraph.graphs.selection.kept import KeptEdges
 from relgraph.graphs.settings import DEPTHS, GAMMA, MAX_EDGES, RULE_NAMES, Depth, GraphSettings
-from relgraph.graphs.tracing import vocabulary
 from relgraph.graphs.tracing.activations import ActivationRecorder, as_columns, pool
 from relgraph.graphs.tracing.tape import Observer, Tape, Value, as_model_input, record, trying_shape
 from relgraph.runtime import device_of, fitting_batch, undisturbed
@@ -80,7 +79,7 @@ class GraphExtractor:
         if max_edges is not None and not (type(max_edges) is int and max_edges > 0):
             raise InputError(f"max_edges is a number of edges, or None, not {max_edges!r}")
         self.gamma, self.max_edges = gamma, max_edges
-        self._surveys, self._reads_outputs = Surveys(), rule == "gamma"
+        self._surveys = Surveys()
         self.model, self.depth, self.keep, self.alpha, self.rule = model, depth, keep, alpha, rule
         self._weights, self._kernel_selector = WeightCache(), KernelSelector()
         self._batch_sizes: dict[tuple[tuple[int, ...], torch.device], int] = {}
@@ -138,13 +137,8 @@ class GraphExtractor:
                 tracked = batch.requires_grad_().clone()
                 tape = record(model, tracked, saves, observer, [derivatives.watch])
         else:
-            watchers = [_keep_weighted_outputs] * self._reads_outputs
-            derivatives, tape = None, record(model, batch, saves, observer, watchers)
-        network = Network(tape, self._surveys.of(tape), self.depth)
-        self._reads_outputs = (
-            self.rule_for(network) == "gamma"
-        )  # and spares the next batch a product
-        return Trace(tape, network, derivatives)
+            derivatives, tape = None, record(model, batch, saves, observer)
+        return Trace(tape, Network(tape, self._surveys.of(tape), self.depth), derivatives)
 
     def rule_for(self, network: Network) -> str:
         if self.rule != "auto":
@@ -207,11 +201,6 @@ class GraphExtractor:
             per_image = trace.tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
             self._batch_sizes[key] = fitting_batch(per_image, key[1], 256)
         return self._batch_sizes[key]
-
-
-def _keep_weighted_outputs(value: Value, tensor: Tensor) -> None:
-    if value.call is not None and value.call.name in (*vocabulary.WEIGHTED, "batch_norm"):
-        value.save(tensor)
 
 
 def why_no_graphs(model: nn.Module, settings: GraphSettings, shape: Sequence[int]) -> str:

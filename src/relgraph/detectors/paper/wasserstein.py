@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import uint64
 
-from relgraph.graphs.selection.cpu.running import kernel
+from relgraph.graphs.compiled.running import kernel
 
 
 def tabulate(sets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,7 +1,7 @@
 """Relevance through a convolution, and the edges between its channels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
+from relgraph.graphs.relevance.cpu.sharing import Packed
 from relgraph.graphs.relevance.edges import Factored, Wiring
 from relgraph.graphs.relevance.rules import NoRuleError
 from relgraph.graphs.relevance.schemes import Term
@@ -87,9 +88,9 @@ class Convolution(Weighted):
     def of_nodes(self, outputs: Tensor) -> Tensor:
         return channels_last(outputs)
 
-    def spread(self, terms: list[Term], weights: Weights) -> list[Tensor]:
+    def spread(self, terms: list[Term]) -> list[Tensor]:
         height, width = self.inputs[0].shape[2:]
-        return [super().spread(terms, weights)[0][:, :, :height, :width]]
+        return [super().spread(terms)[0][:, :, :height, :width]]
 
     def apply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return functional.conv2d(inputs, weight, bias, *self._geometry[:3], self._groups)
@@ -104,18 +105,36 @@ class Convolution(Weighted):
 
     def factored(self, weights: Weights, scales: Tensor) -> Factored:
         inputs = self._patches(self.read_inputs()).flatten(1)
-        weight = weights.form(str(self._live_taps), lambda: self._live(weights.whole).flatten(1))
+        weight = weights.form("live", self._outline, lambda: self._live(weights.whole).flatten(1))
         return Factored(inputs, weight, scales.flatten(1))
 
-    def edges(self, terms: list[Term], weights: Weights) -> Tensor:
-        edges = self._edges_of_rows(terms)
+    def packed(self, weights: Weights) -> Packed:
+        def pack() -> Packed:
+            height, width = self.inputs[0].shape[2:]
+            numbers = torch.arange(1, height * width + 1).reshape(1, 1, height, width)
+            reads = self._patches(self._padded(numbers))[0, 0].T.numpy() - 1
+            return Packed(self._live(weights.whole).flatten(1, 2), weights.bias, reads)
+
+        return weights.form("packed", self._outline, pack)
+
+    @property
+    def _outline(self) -> Hashable:
+        return self.inputs[0].shape[1:], str(self._geometry)
+
+    def as_rows(self, values: Tensor) -> Tensor:
+        return values.permute(0, 2, 3, 1).flatten(1, 2)
+
+    def from_rows(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(1, self.inputs[0].shape[2:]).permute(0, 3, 1, 2)
+
+    def by_image(self, edges: Tensor) -> Tensor:
         if self._has_a_row_per_image:
             return edges
         placement = self.inputs[0].placement  # windows are rows of their own
         images = torch.tensor(placement.images.ravel(), device=edges.device).expand(len(edges))
         return edges.new_zeros(placement.n_images, *edges.shape[1:]).index_add(0, images, edges)
 
-    def _edges_of_rows(self, terms: list[Term]) -> Tensor:
+    def edges(self, terms: list[Term]) -> Tensor:
         if self.weight.shape[1] == 1:  # depthwise: a channel's one edge carries all it passes on
             first, *others = (t.scales * self.apply(t.inputs, t.weight, None) for t in terms)
             return sum(others, first).sum((2, 3))[:, :, None]
@@ -175,4 +194,4 @@ class Convolution(Weighted):
 
 
 def _pair(value: ArrayLike) -> list[int]:
-    return list(map(int, np.broadcast_to(value, 2)))
+    return [int(side) for side in (np.ravel(value).tolist() * 2)[:2]]

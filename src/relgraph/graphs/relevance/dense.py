@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
+from relgraph.graphs.relevance.cpu.sharing import Packed
 from relgraph.graphs.relevance.edges import Factored, Wiring
 from relgraph.graphs.relevance.rules import NoRuleError
 from relgraph.graphs.relevance.schemes import Term
@@ -63,32 +64,49 @@ class Dense(Weighted):
     def factored(self, weights: Weights, scales: Tensor) -> Factored:
         return Factored(self.read_inputs().flatten(0, -2), weights.whole, scales.flatten(0, -2))
 
-    def edges(self, terms: list[Term], weights: Weights) -> Tensor:
+    def edges(self, terms: list[Term]) -> Tensor:
         if (repeats := self.wiring.repeats) > 1:
             by_channel = [
                 Term(
                     term.inputs.reshape(self._n_images, -1, 1, repeats).transpose(0, 1),
                     term.weight.unflatten(1, (-1, repeats)).permute(1, 2, 0),
-                    self._by_image(term.scales),
+                    self.as_rows(term.scales),
                 )
                 for term in terms
             ]
             return edges_by_channel(by_channel)
         # The weight times each image's own weight gradient.
-        first, *others = (self._by_image(t.scales).mT @ self._by_image(t.inputs) for t in terms)
+        first, *others = (self.as_rows(t.scales).mT @ self.as_rows(t.inputs) for t in terms)
         total = first.mul_(terms[0].weight)
         for gradient, term in zip(others, terms[1:], strict=True):
             total.addcmul_(gradient, term.weight)
         return total
 
-    def _by_image(self, values: Tensor) -> Tensor:
-        """As (images, tokens, channels), wherever windows or a sequence's axis have put them."""
-        rows = values.flatten(0, -2)
-        if not self.inputs[0].placement.is_batch_first:
-            images = self._image_of_rows()
-            if (np.diff(images) < 0).any():
-                rows = rows[torch.as_tensor(images.argsort(kind="stable"), device=rows.device)]
-        return rows.reshape(self._n_images, -1, rows.shape[1])
+    def packed(self, weights: Weights) -> Packed:
+        n_tokens = math.prod(self.output.shape[:-1]) // self._n_images
+        return weights.form(
+            "packed",
+            n_tokens,
+            lambda: Packed(weights.whole[:, None], weights.bias, np.arange(n_tokens)[None]),
+        )
+
+    def as_rows(self, values: Tensor) -> Tensor:
+        """Each image's tokens, wherever windows or a sequence's axis have put them."""
+        tokens = values.flatten(0, -2)
+        tokens = tokens if self._order is None else tokens[self._order]
+        return tokens.reshape(self._n_images, -1, tokens.shape[1])
+
+    def from_rows(self, rows: Tensor) -> Tensor:
+        tokens = rows if self._order is None else rows.flatten(0, 1)[self._order.argsort()]
+        return tokens.reshape(self.inputs[0].shape)
+
+    @cached_property
+    def _order(self) -> np.ndarray | None:
+        """Of the tokens by image, unless they are in it."""
+        if self.inputs[0].placement.is_batch_first:
+            return None
+        images = self._image_of_rows()
+        return images.argsort(kind="stable") if (np.diff(images) < 0).any() else None
 
     def _image_of_rows(self) -> np.ndarray:
         images = self.inputs[0].placement.images[..., 0]

@@ -22,7 +22,6 @@ class Term:
 
 class Affine(Protocol):
     def read_inputs(self) -> Tensor: ...
-    def read_outputs(self, weights: Weights) -> Tensor: ...
     def apply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
 
 
@@ -76,7 +75,7 @@ class Gamma(Scheme):
     gamma: float
 
     def terms(self, layer: Affine, weights: Weights, relevance: Tensor) -> list[Term]:
-        inputs, outputs = layer.read_inputs(), layer.read_outputs(weights)
+        outputs = layer.apply(inputs := layer.read_inputs(), weights.whole, weights.bias)
         sizes, tilt = inputs.abs(), self.gamma / (2 + self.gamma)
         slack = weights.bias.abs() + EPSILON / (self.gamma / 2)
         totals = torch.add(outputs.abs(), layer.apply(sizes, weights.absolute, slack), alpha=tilt)

@@ -66,9 +66,10 @@ class Sum(Merge):
         return [first, second if factor == 1 else second * factor]
 
     def _shares(self, relevance: Tensor) -> list[Tensor]:
-        sizes = [summand.abs().add_(TINY) for summand in self._summands()]
-        per_unit = relevance / (sizes[0] + sizes[1])
-        return [size * per_unit for size in sizes]
+        # In this form a summand of 0 gets exactly none, which the kernels then skip.
+        first, second = (summand.abs() for summand in self._summands())
+        lead, half = (first - second).div_((first + second).add_(2 * TINY)), relevance / 2
+        return [torch.addcmul(half, half, lead, value=sign) for sign in (1, -1)]
 
     def _as_inputs(self, shares: list[Tensor]) -> list[Tensor]:
         return [s.sum_to_size(v.shape) for s, v in zip(shares, self.inputs, strict=True)]

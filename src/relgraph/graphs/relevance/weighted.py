@@ -8,15 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relgraph.graphs.relevance.cpu.sharing import Packed, Sharing
 from relgraph.graphs.relevance.edges import Edges, Factored, Wiring
 from relgraph.graphs.relevance.rules import BatchNorm, Layer, NoRuleError, Rule
-from relgraph.graphs.relevance.schemes import Scheme, Term
+from relgraph.graphs.relevance.schemes import AlphaBeta, Gamma, Scheme, Term
 from relgraph.graphs.relevance.weights import Weights
 from relgraph.graphs.tracing.placement import along, varying
 from relgraph.graphs.tracing.tape import Call, Value
 
 CACHE_BYTES = 8 << 20
 _MOST_KINDS = 64
+_FEWEST_CHANNELS = 16
 
 
 @dataclass(eq=False)
@@ -88,22 +90,42 @@ class Weighted(Layer):
         return kinds, np.expand_dims(at.reshape(rows.shape[:-1]), self.axis)
 
     def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
-        weights = self.weights(scheme)
-        return self.spread(scheme.terms(self, weights, self.of_nodes(relevance)), weights)
+        relevance, weights = self.of_nodes(relevance), self.weights(scheme)
+        if (sharing := self._by_kernels(relevance, scheme, weights)) is not None:
+            return [self.from_rows(sharing.share_out(with_edges=False)[0])]
+        return self.spread(scheme.terms(self, weights, relevance))
 
     def share(
         self, relevance: Tensor, scheme: Scheme, passes_on: bool
     ) -> tuple[list[Tensor], Edges]:
-        relevance, weights = self.of_nodes(relevance), self.weights(scheme)
+        relevance, weights, wiring = self.of_nodes(relevance), self.weights(scheme), self.wiring
+        is_plain = not wiring.masks and wiring.repeats == 1
+        if is_plain and (sharing := self._by_kernels(relevance, scheme, weights)) is not None:
+            if not wiring.is_factored:
+                rows, edges = sharing.share_out(with_edges=True)
+                return [self.from_rows(rows)], wiring.arrange(self.by_image(edges))
+            shares = [self.from_rows(sharing.share_out(with_edges=False)[0])] if passes_on else []
+            return shares, self.factored(weights, sharing.positive_scales)
         terms = scheme.terms(self, weights, relevance)
-        shares = self.spread(terms, weights) if passes_on else []
-        if self.wiring.is_factored:
+        shares = self.spread(terms) if passes_on else []
+        if wiring.is_factored:
             return shares, self.factored(weights, scheme.positive_scales(terms, relevance))
-        masks = (torch.as_tensor(mask, device=relevance.device) for mask in self.wiring.masks)
-        parts = [self.edges([self.masked(t, mask) for t in terms], weights) for mask in masks]
-        return shares, self.wiring.arrange(
-            torch.cat(parts, 2) if parts else self.edges(terms, weights)
+        masks = (torch.as_tensor(mask, device=relevance.device) for mask in wiring.masks)
+        parts = [self.edges([self.masked(term, mask) for term in terms]) for mask in masks]
+        return shares, wiring.arrange(
+            self.by_image(torch.cat(parts, 2) if parts else self.edges(terms))
         )
+
+    def _by_kernels(self, relevance: Tensor, scheme: Scheme, weights: Weights) -> Sharing | None:
+        """They have no gradients, and would leave most lanes empty for a few channels."""
+        is_usual = relevance.is_cpu and relevance.dtype == weights.whole.dtype == torch.float32
+        is_wide = self.weight.shape[1] == self.inputs[0].shape[self.axis] >= _FEWEST_CHANNELS
+        if not (is_usual and is_wide and isinstance(scheme, AlphaBeta | Gamma)):
+            return None
+        if torch.is_grad_enabled():
+            return None
+        inputs = self.as_rows(self.inputs[0].read().float())
+        return Sharing(self.packed(weights), inputs, self.as_rows(relevance), scheme)
 
     def edges_of_gradient(self, gradient: Tensor, scheme: Scheme) -> Edges:
         return self.share(gradient.to(_precision(self.weight)), scheme, passes_on=False)[1]
@@ -133,12 +155,7 @@ class Weighted(Layer):
     def read_inputs(self) -> Tensor:
         return self.inputs[0].read().to(_precision(self.weight))
 
-    def read_outputs(self, weights: Weights) -> Tensor:
-        if self.output.is_readable and self.weight.element_size() >= 4:
-            return self.of_nodes(self.output.read())
-        return self.apply(self.read_inputs(), weights.whole, weights.bias)
-
-    def spread(self, terms: list[Term], weights: Weights) -> list[Tensor]:
+    def spread(self, terms: list[Term]) -> list[Tensor]:
         total = terms[0].inputs * self.transpose(terms[0])
         for term in terms[1:]:
             total.addcmul_(term.inputs, self.transpose(term))
@@ -168,8 +185,23 @@ class Weighted(Layer):
     def factored(self, weights: Weights, scales: Tensor) -> Factored: ...
 
     @abstractmethod
-    def edges(self, terms: list[Term], weights: Weights) -> Tensor:
-        """As (images, sources, columns)."""
+    def edges(self, terms: list[Term]) -> Tensor:
+        """As (rows, sources, columns)."""
+
+    @abstractmethod
+    def packed(self, weights: Weights) -> Packed: ...
+
+    @abstractmethod
+    def as_rows(self, values: Tensor) -> Tensor:
+        """Inputs or outputs as (rows, positions, channels), where each row is of one image."""
+
+    @abstractmethod
+    def from_rows(self, rows: Tensor) -> Tensor:
+        """Undoes `as_rows` for the inputs."""
+
+    def by_image(self, edges: Tensor) -> Tensor:
+        """From each row's."""
+        return edges
 
 
 @dataclass(eq=False)

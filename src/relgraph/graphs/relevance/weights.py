@@ -13,7 +13,7 @@ T = TypeVar("T")
 class Weights:
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         self.whole, self.bias = channels_last(weight), bias
-        self._forms: dict[Hashable, Any] = {}
+        self._forms: dict[str, tuple[Hashable, Any]] = {}
 
     @cached_property
     def positive(self) -> Tensor:
@@ -27,11 +27,11 @@ class Weights:
     def absolute(self) -> Tensor:
         return self.whole.abs()
 
-    def form(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Anything else that depends on the weights alone, made once."""
-        if key not in self._forms:
-            self._forms[key] = make()
-        return cast(T, self._forms[key])
+    def form(self, name: str, geometry: Hashable, make: Callable[[], T]) -> T:
+        """Another form of the weights, which is kept until the input's geometry changes."""
+        if (known := self._forms.get(name)) is None or known[0] != geometry:
+            known = self._forms[name] = geometry, make()
+        return cast(T, known[1])
 
 
 class WeightCache:

@@ -49,13 +49,9 @@ class Value:
     def save(self, tensor: Tensor) -> None:
         self.saved, self._saved_version = tensor, tensor._version
 
-    @property
-    def is_readable(self) -> bool:
-        return self.saved is not None and self.saved._version == self._saved_version
-
     def read(self) -> Tensor:
         """The tensor as it was when an operation used it, in at least float32."""
-        if self.saved is None or not self.is_readable:
+        if self.saved is None or self.saved._version != self._saved_version:
             raise UnsupportedModelError(
                 "the model overwrites, through a view, a tensor that an earlier layer has read"
             )

@@ -9,8 +9,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import float32, uint64
 
-from relgraph.graphs.selection.cpu.running import kernel
-from relgraph.graphs.selection.cpu.simd import SCAN_WIDTH, count_bits, passing_bits
+from relgraph.graphs.compiled.running import kernel
+from relgraph.graphs.compiled.vectors import WIDTH, bits_above, count_bits, load, splat
 
 # The columns of a block table. Offsets are into the joined arrays of all its layers.
 N_ROWS, N_COLUMNS, FIRST_ROW, FIRST_INPUT, FIRST_WEIGHT = range(5)
@@ -90,14 +90,13 @@ def _mark(
         scale, weight_at = scales[row], block[FIRST_WEIGHT] + k * width
         if not largest_input * peaks[row] * abs(scale) > threshold:
             continue
-        for start in range(0, width, SCAN_WIDTH):
+        for start in range(0, width, WIDTH):
             passing = uint64(0)
-            if width >= SCAN_WIDTH:
+            if width >= WIDTH:
                 # The last stretch overlaps the one before, and drops the bits that were seen.
-                begin = min(start, width - SCAN_WIDTH)
-                passing = passing_bits(
-                    inputs, at + begin, weights, weight_at + begin, scale, threshold
-                )
+                begin = min(start, width - WIDTH)
+                products = load(inputs, at + begin) * load(weights, weight_at + begin)
+                passing = bits_above(products * splat(scale), splat(threshold))
                 passing >>= uint64(start - begin)
             else:
                 for j in range(uint64(width)):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relgraph.graphs.compiled.running import over_images
 from relgraph.graphs.selection.cpu.kernel import select_edges
-from relgraph.graphs.selection.cpu.running import over_images
 from relgraph.graphs.selection.groups import Group, check_finite
 from relgraph.graphs.selection.kept import KeptEdges
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import float32, uint64
 
-from relgraph.graphs.selection.cpu.running import kernel, over_images
-from relgraph.graphs.selection.cpu.simd import LANES, raise_lanes
+from relgraph.graphs.compiled.running import kernel, over_images
+from relgraph.graphs.compiled.vectors import WIDTH, larger, load, splat, store
 from relgraph.graphs.selection.kept import Adjacency
 from relgraph.storage.tables import Ragged
 
@@ -35,7 +35,7 @@ def _measure(
     n_nodes = out_degree.shape[1]
     starts, stops = np.empty(n_nodes, np.int64), np.empty(n_nodes, np.int64)
     sources, origins = np.empty(n_nodes + 1, np.int64), np.empty(n_nodes, np.int64)
-    state, touched = np.zeros(n_nodes * LANES, np.float32), np.zeros(n_nodes, np.bool_)
+    state, touched = np.zeros(n_nodes * WIDTH, np.float32), np.zeros(n_nodes, np.bool_)
     position = 0
     for image in range(len(out_degree)):
         totals, n_sources, n_origins = result[image], 0, 0
@@ -62,8 +62,8 @@ def _measure(
             else:  # its only paths are its own edges
                 for edge in range(uint64(starts[node]), uint64(stops[node])):
                     totals[uint64(targets[edge])] += decay[edge]
-        for first in range(0, n_origins, LANES):
-            lanes = origins[first : min(first + LANES, n_origins)]
+        for first in range(0, n_origins, WIDTH):
+            lanes = origins[first : min(first + WIDTH, n_origins)]
             _sweep(lanes, starts, stops, targets, decay, state, touched, totals)
 
 
@@ -87,18 +87,20 @@ def _sweep(
         is_origin = lane < len(origins) and origins[lane] == node
         if not (touched[node] or is_origin):
             continue
-        row = uint64(node * LANES)
+        row = uint64(node * WIDTH)
         total = float32(0)
-        for j in range(uint64(LANES)):
+        for j in range(uint64(WIDTH)):
             total += state[row + j]
         result[node] += total
         if is_origin:
             state[row + uint64(lane)] = 1
             lane += 1
+        reach = load(state, node * WIDTH)
         for edge in range(uint64(starts[node]), uint64(stops[node])):
             touched[uint64(targets[edge])] = True
-            raise_lanes(state, targets[edge] * LANES, node * LANES, decay[edge])
-        for j in range(uint64(LANES)):
+            at = targets[edge] * WIDTH
+            store(state, at, larger(reach * splat(decay[edge]), load(state, at)))
+        for j in range(uint64(WIDTH)):
             state[row + j] = 0
         touched[node] = False
 

@@ -35,13 +35,18 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def over_images(run: Callable[[int, int], object], n_images: int, n_edges: int) -> None:
     """Call `run(start, stop)` on slices that together cover the images."""
+    in_threads(run, n_images, n_edges // _LEAST_WORK)
+
+
+def in_threads(run: Callable[[int, int], object], count: int, most_slices: int) -> None:
+    """Call `run(start, stop)` on slices that together cover `count` pieces of work."""
     threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else 1
-    n_slices = min(_SLICES_PER_THREAD * threads, n_images, n_edges // _LEAST_WORK)
+    n_slices = min(_SLICES_PER_THREAD * threads, count, most_slices)
     if threads == 1 or n_slices < 2:
-        run(0, n_images)
+        run(0, count)
         return
     # Taken in turn, since torch's idle workers spin for a while and slow whoever shares their core.
-    slices = iter(list(itertools.pairwise(n_images * i // n_slices for i in range(n_slices + 1))))
+    slices = iter(list(itertools.pairwise(count * i // n_slices for i in range(n_slices + 1))))
 
     def work() -> None:
         for bounds in slices:

@@ -1,0 +1,182 @@
+"""A product z gets the relevance z · s, where each output has one scale s for each sign of z.
+
+`find_scales` takes WIDTH outputs at a time and visits only inputs that are not zero. `share_out`
+takes WIDTH inputs at a time and visits only outputs with relevance, and gives edges and the inputs'
+relevance from the same products. After ReLU, each skips about half the work.
+
+Inputs and relevance are (rows, positions, channels), with the channels padded to whole blocks of
+WIDTH. `reads[tap, position]` is the input position that an output position reads, or -1 in padding.
+Scales are (blocks, rows × positions, 2, WIDTH). A block of weights, (WIDTH, WIDTH), stays in the
+fastest cache while a tile of positions passes it.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy import uint64
+
+from relgraph.graphs.compiled.running import kernel
+from relgraph.graphs.compiled.vectors import (
+    WIDTH,
+    bits_above,
+    if_negative,
+    if_positive,
+    larger,
+    load,
+    nonzero_bits,
+    smaller,
+    splat,
+    store,
+)
+from relgraph.graphs.relevance.schemes import EPSILON
+
+TILE = 128
+_BLOCK = WIDTH * WIDTH
+_ONE = uint64(1)
+
+
+@kernel()
+def find_scales(
+    inputs: np.ndarray,
+    weights: np.ndarray,
+    bias: np.ndarray,
+    reads: np.ndarray,
+    relevance: np.ndarray,
+    alpha: float,
+    gamma: float,
+    scales: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """For pieces `start` to `stop`, each a block of outputs at a tile of positions.
+
+    `weights` is (output blocks, input blocks, taps, inputs, outputs). A `gamma` of 0 means αβ.
+    """
+    (n_rows, n_positions, n_outputs), (_, n_read, n_inputs) = relevance.shape, inputs.shape
+    n_tiles, zero = -(-n_rows * n_positions // TILE), splat(0)
+    flat = inputs.reshape(-1)
+    places, row_starts, positions = (
+        np.empty(TILE, np.int64),
+        np.empty(TILE, np.int64),
+        np.empty(TILE, np.uint64),
+    )
+    for piece in range(start, stop):
+        block, first, count = piece // n_tiles, piece % n_tiles * TILE, 0
+        own_bias = load(bias, block * WIDTH)
+        for place in range(first, min(first + TILE, n_rows * n_positions)):
+            at = (block * n_rows * n_positions + place) * 2 * WIDTH
+            store(scales, at, larger(own_bias, zero))
+            store(scales, at + WIDTH, smaller(own_bias, zero))
+            places[count], positions[count] = at, place % n_positions
+            row_starts[count] = place // n_positions * n_read
+            count += nonzero_bits(load(relevance, place * n_outputs + block * WIDTH)) != 0
+        for read_block in range(n_inputs // WIDTH):
+            for tap in range(len(reads)):
+                weights_at = (
+                    (block * (n_inputs // WIDTH) + read_block) * len(reads) + tap
+                ) * _BLOCK
+                for i in range(uint64(count)):
+                    read = reads[tap, positions[i]]
+                    if read < 0:
+                        continue
+                    at = (row_starts[i] + read) * n_inputs + read_block * WIDTH
+                    values = load(inputs, at)
+                    above, below = load(scales, places[i]), load(scales, places[i] + WIDTH)
+                    up, down = bits_above(values, zero), bits_above(zero, values)
+                    while up:
+                        lane, up = np.int64(trailing_zeros(up)), up & (up - _ONE)
+                        value = splat(flat[uint64(at + lane)])
+                        weight = load(weights, weights_at + lane * WIDTH)
+                        above = above + value * larger(weight, zero)
+                        below = below + value * smaller(weight, zero)
+                    while down:
+                        lane, down = np.int64(trailing_zeros(down)), down & (down - _ONE)
+                        value = splat(flat[uint64(at + lane)])
+                        weight = load(weights, weights_at + lane * WIDTH)
+                        above = above + value * smaller(weight, zero)
+                        below = below + value * larger(weight, zero)
+                    store(scales, places[i], above)
+                    store(scales, places[i] + WIDTH, below)
+        for place in range(first, min(first + TILE, n_rows * n_positions)):
+            at = (block * n_rows * n_positions + place) * 2 * WIDTH
+            given = load(relevance, place * n_outputs + block * WIDTH)
+            above, below = _scales(given, load(scales, at), load(scales, at + WIDTH), alpha, gamma)
+            store(scales, at, above)
+            store(scales, at + WIDTH, below)
+
+
+@kernel(inline="always")
+def _scales(relevance: Any, above: Any, below: Any, alpha: float, gamma: float) -> tuple[Any, Any]:
+    """From the sums of an output's positive and negative products, its bias included."""
+    up, down = splat(EPSILON), splat(-EPSILON)
+    if not gamma:
+        return relevance * splat(alpha) / (above + up), relevance * splat(1 - alpha) / (
+            below + down
+        )
+    output, more, once = above + below, splat(1 + gamma), splat(1)
+    on_above, on_below = if_negative(output, once, more), if_negative(output, more, once)
+    scale = relevance / (above * on_above + below * on_below + if_negative(output, down, up))
+    return scale * on_above, scale * on_below
+
+
+@kernel()
+def share_out(
+    inputs: np.ndarray,
+    weights: np.ndarray,
+    reads: np.ndarray,
+    scales: np.ndarray,
+    shares: np.ndarray,
+    edges: np.ndarray,
+    scratch: np.ndarray,
+    n_rows_at_once: int,
+    start: int,
+    stop: int,
+) -> None:
+    """For pieces `start` to `stop`, each a block of inputs in a few rows.
+
+    `weights` is (input blocks, output blocks, taps, outputs, inputs). `shares` has the inputs'
+    shape. `edges` is (rows, outputs, inputs), or empty where none are wanted.
+    """
+    (n_rows, n_read, n_inputs), (n_taps, n_positions) = inputs.shape, reads.shape
+    n_groups, zero, flat = -(-n_rows // n_rows_at_once), splat(0), scales.reshape(-1)
+    wants_edges = edges.size > 0
+    for piece in range(start, stop):
+        read_block, first = piece // n_groups, piece % n_groups * n_rows_at_once
+        last = min(first + n_rows_at_once, n_rows)
+        for place in range(first * n_read, last * n_read):
+            store(shares, place * n_inputs + read_block * WIDTH, zero)
+        for block in range(len(scales)):
+            for row in range(first, last):
+                for lane in range(WIDTH * wants_edges):
+                    store(scratch, lane * WIDTH, zero)
+                for tile in range(0, n_positions, TILE):
+                    for tap in range(n_taps):
+                        weights_at = ((read_block * len(scales) + block) * n_taps + tap) * _BLOCK
+                        for position in range(tile, min(tile + TILE, n_positions)):
+                            read = reads[tap, uint64(position)]
+                            if read < 0:
+                                continue
+                            at = (row * n_read + read) * n_inputs + read_block * WIDTH
+                            scales_at = (
+                                ((block * n_rows + row) * n_positions + position) * 2 * WIDTH
+                            )
+                            values, total = load(inputs, at), load(shares, at)
+                            chosen = nonzero_bits(load(scales, scales_at))
+                            while chosen:
+                                lane = np.int64(trailing_zeros(chosen))
+                                chosen &= chosen - _ONE
+                                products = values * load(weights, weights_at + lane * WIDTH)
+                                above = splat(flat[uint64(scales_at + lane)])
+                                below = splat(flat[uint64(scales_at + WIDTH + lane)])
+                                scale = if_positive(products, above, below)
+                                total = total + products * scale
+                                if wants_edges:
+                                    so_far = load(scratch, lane * WIDTH)
+                                    store(scratch, lane * WIDTH, so_far + products * scale)
+                            store(shares, at, total)
+                for lane in range(WIDTH * wants_edges):
+                    output = (row * len(scales) + block) * WIDTH + lane
+                    store(
+                        edges, output * n_inputs + read_block * WIDTH, load(scratch, lane * WIDTH)
+                    )
