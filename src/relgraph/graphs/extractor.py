@@ -198,7 +198,10 @@ class GraphExtractor:
                 trace = self.trace(blank)
             layers, n_kept = trace.network.layers, sum(self.budgets(trace.network))
             formed = [layer.wiring.n_edges for layer in layers if not layer.wiring.is_factored]
-            per_image = trace.tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
+            held = sum(v.saved.nbytes for v in trace.tape.values if v.saved is not None) // len(
+                blank
+            )
+            per_image = held + 4 * max(formed, default=0) + 8 * n_kept
             self._batch_sizes[key] = fitting_batch(per_image, key[1], 256)
         return self._batch_sizes[key]
 

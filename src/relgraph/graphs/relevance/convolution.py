@@ -11,13 +11,16 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from relgraph.graphs.relevance.cpu.sharing import Packed
+from relgraph.graphs.compiled.vectors import WIDTH
+from relgraph.graphs.relevance.cpu.sharing import Packed, in_blocks, whole_blocks
 from relgraph.graphs.relevance.edges import Factored, Wiring
 from relgraph.graphs.relevance.rules import NoRuleError
 from relgraph.graphs.relevance.schemes import Term
 from relgraph.graphs.relevance.weighted import CACHE_BYTES, Weighted, edges_by_channel
 from relgraph.graphs.relevance.weights import Weights, channels_last
 from relgraph.graphs.tracing.placement import varying
+
+_FEW_CHANNELS = 16
 
 
 class Convolution(Weighted):
@@ -108,14 +111,51 @@ class Convolution(Weighted):
         weight = weights.form("live", self._outline, lambda: self._live(weights.whole).flatten(1))
         return Factored(inputs, weight, scales.flatten(1))
 
-    def packed(self, weights: Weights) -> Packed:
+    def packed(self, weights: Weights) -> Packed | None:
         def pack() -> Packed:
             height, width = self.inputs[0].shape[2:]
-            numbers = torch.arange(1, height * width + 1).reshape(1, 1, height, width)
-            reads = self._patches(self._padded(numbers))[0, 0].T.numpy() - 1
-            return Packed(self._live(weights.whole).flatten(1, 2), weights.bias, reads)
+            weight = self._live(weights.whole)
+            if self._reads_rows:
+                ((down, across), _, (apart, _), _), (_, _, *sides) = (
+                    self._geometry,
+                    self.output.shape,
+                )
+                taps = np.arange(self.weight.shape[2]) * apart
+                row, y, x = np.ix_(taps, np.arange(sides[0]) * down, np.arange(sides[1]) * across)
+                reads = ((row + y) * (width + sum(self._margins[:2])) + x) * self.weight.shape[1]
+                weight = weights.whole.permute(0, 2, 3, 1).flatten(2)
+                return Packed(weight, weights.bias, reads.reshape(len(taps), -1))
+            starts = torch.arange(height * width) * whole_blocks(self.weight.shape[1])
+            reads = self._patches(self._padded(starts.view(1, 1, height, width) + 1))[0, 0].T - 1
+            return Packed(weight.flatten(1, 2), weights.bias, reads.numpy())
 
-        return weights.form("packed", self._outline, pack)
+        suits = self._groups == 1 and (self._reads_rows or self.weight.shape[1] >= _FEW_CHANNELS)
+        return weights.form("packed", self._outline, pack) if suits else None
+
+    @property
+    def _reads_rows(self) -> bool:
+        """With few channels, as an image has, the kernels take a whole row of taps for one."""
+        _, n_channels, _, n_columns = self.weight.shape
+        return (
+            n_channels < _FEW_CHANNELS
+            and n_channels * n_columns <= WIDTH
+            and self._geometry[2][1] == 1
+        )
+
+    @property
+    def _margins(self) -> tuple[int, int, int, int]:
+        """Left, right, top and bottom. The last has room for the last block to be read."""
+        _, (top, left), _, (below, right) = self._geometry
+        return left, left + right, top, top + below + math.ceil(WIDTH / self.inputs[0].shape[3])
+
+    def packed_inputs(self) -> Tensor:
+        maps = self.inputs[0].read().permute(0, 2, 3, 1)
+        return functional.pad(maps, (0, 0, *self._margins)) if self._reads_rows else in_blocks(maps)
+
+    def unpacked(self, shares: Tensor) -> Tensor:
+        left, _, top, _ = self._margins if self._reads_rows else (0, 0, 0, 0)
+        _, n_channels, height, width = self.inputs[0].shape
+        return shares[:, top : top + height, left : left + width, :n_channels].permute(0, 3, 1, 2)
 
     @property
     def _outline(self) -> Hashable:
@@ -123,9 +163,6 @@ class Convolution(Weighted):
 
     def as_rows(self, values: Tensor) -> Tensor:
         return values.permute(0, 2, 3, 1).flatten(1, 2)
-
-    def from_rows(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(1, self.inputs[0].shape[2:]).permute(0, 3, 1, 2)
 
     def by_image(self, edges: Tensor) -> Tensor:
         if self._has_a_row_per_image:

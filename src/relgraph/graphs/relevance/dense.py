@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from relgraph.graphs.relevance.cpu.sharing import Packed
+from relgraph.graphs.relevance.cpu.sharing import Packed, in_blocks, whole_blocks
 from relgraph.graphs.relevance.edges import Factored, Wiring
 from relgraph.graphs.relevance.rules import NoRuleError
 from relgraph.graphs.relevance.schemes import Term
@@ -84,11 +84,13 @@ class Dense(Weighted):
 
     def packed(self, weights: Weights) -> Packed:
         n_tokens = math.prod(self.output.shape[:-1]) // self._n_images
+        reads = np.arange(n_tokens)[None] * whole_blocks(self.weight.shape[1])
         return weights.form(
-            "packed",
-            n_tokens,
-            lambda: Packed(weights.whole[:, None], weights.bias, np.arange(n_tokens)[None]),
+            "packed", n_tokens, lambda: Packed(weights.whole[:, None], weights.bias, reads)
         )
+
+    def packed_inputs(self) -> Tensor:
+        return in_blocks(self.as_rows(self.read_inputs()))
 
     def as_rows(self, values: Tensor) -> Tensor:
         """Each image's tokens, wherever windows or a sequence's axis have put them."""
@@ -96,7 +98,8 @@ class Dense(Weighted):
         tokens = tokens if self._order is None else tokens[self._order]
         return tokens.reshape(self._n_images, -1, tokens.shape[1])
 
-    def from_rows(self, rows: Tensor) -> Tensor:
+    def unpacked(self, shares: Tensor) -> Tensor:
+        rows = shares[..., : self.weight.shape[1]]
         tokens = rows if self._order is None else rows.flatten(0, 1)[self._order.argsort()]
         return tokens.reshape(self.inputs[0].shape)
 

@@ -18,7 +18,6 @@ from relgraph.graphs.tracing.tape import Call, Value
 
 CACHE_BYTES = 8 << 20
 _MOST_KINDS = 64
-_FEWEST_CHANNELS = 16
 
 
 @dataclass(eq=False)
@@ -92,7 +91,7 @@ class Weighted(Layer):
     def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
         relevance, weights = self.of_nodes(relevance), self.weights(scheme)
         if (sharing := self._by_kernels(relevance, scheme, weights)) is not None:
-            return [self.from_rows(sharing.share_out(with_edges=False)[0])]
+            return [self.unpacked(sharing.share_out(with_edges=False)[0])]
         return self.spread(scheme.terms(self, weights, relevance))
 
     def share(
@@ -103,8 +102,10 @@ class Weighted(Layer):
         if is_plain and (sharing := self._by_kernels(relevance, scheme, weights)) is not None:
             if not wiring.is_factored:
                 rows, edges = sharing.share_out(with_edges=True)
-                return [self.from_rows(rows)], wiring.arrange(self.by_image(edges))
-            shares = [self.from_rows(sharing.share_out(with_edges=False)[0])] if passes_on else []
+                if edges.shape[2] > (n_channels := self.weight.shape[1]):  # a row of taps
+                    edges = torch.unflatten(edges, 2, (-1, n_channels)).sum(2)
+                return [self.unpacked(rows)], wiring.arrange(self.by_image(edges))
+            shares = [self.unpacked(sharing.share_out(with_edges=False)[0])] if passes_on else []
             return shares, self.factored(weights, sharing.positive_scales)
         terms = scheme.terms(self, weights, relevance)
         shares = self.spread(terms) if passes_on else []
@@ -117,15 +118,13 @@ class Weighted(Layer):
         )
 
     def _by_kernels(self, relevance: Tensor, scheme: Scheme, weights: Weights) -> Sharing | None:
-        """They have no gradients, and would leave most lanes empty for a few channels."""
+        """They have no gradients, and take float32 on the CPU."""
         is_usual = relevance.is_cpu and relevance.dtype == weights.whole.dtype == torch.float32
-        is_wide = self.weight.shape[1] == self.inputs[0].shape[self.axis] >= _FEWEST_CHANNELS
-        if not (is_usual and is_wide and isinstance(scheme, AlphaBeta | Gamma)):
+        if torch.is_grad_enabled() or not (is_usual and isinstance(scheme, AlphaBeta | Gamma)):
             return None
-        if torch.is_grad_enabled():
+        if (packed := self.packed(weights)) is None:
             return None
-        inputs = self.as_rows(self.inputs[0].read().float())
-        return Sharing(self.packed(weights), inputs, self.as_rows(relevance), scheme)
+        return Sharing(packed, self.packed_inputs(), self.as_rows(relevance), scheme)
 
     def edges_of_gradient(self, gradient: Tensor, scheme: Scheme) -> Edges:
         return self.share(gradient.to(_precision(self.weight)), scheme, passes_on=False)[1]
@@ -189,15 +188,19 @@ class Weighted(Layer):
         """As (rows, sources, columns)."""
 
     @abstractmethod
-    def packed(self, weights: Weights) -> Packed: ...
+    def packed(self, weights: Weights) -> Packed | None:
+        """None where the kernels' lanes would be mostly empty."""
+
+    @abstractmethod
+    def packed_inputs(self) -> Tensor: ...
+
+    @abstractmethod
+    def unpacked(self, shares: Tensor) -> Tensor:
+        """Undoes `packed_inputs`."""
 
     @abstractmethod
     def as_rows(self, values: Tensor) -> Tensor:
         """Inputs or outputs as (rows, positions, channels), where each row is of one image."""
-
-    @abstractmethod
-    def from_rows(self, rows: Tensor) -> Tensor:
-        """Undoes `as_rows` for the inputs."""
 
     def by_image(self, edges: Tensor) -> Tensor:
         """From each row's."""

@@ -4,10 +4,10 @@
 takes WIDTH inputs at a time and visits only outputs with relevance, and gives edges and the inputs'
 relevance from the same products. After ReLU, each skips about half the work.
 
-Inputs and relevance are (rows, positions, channels), with the channels padded to whole blocks of
-WIDTH. `reads[tap, position]` is the input position that an output position reads, or -1 in padding.
-Scales are (blocks, rows × positions, 2, WIDTH). A block of weights, (WIDTH, WIDTH), stays in the
-fastest cache while a tile of positions passes it.
+Each row of `inputs` is an image or a window. At an output position, a tap reads neighbouring values
+from `reads[tap, position]` on, or nothing where that is -1. Relevance is (rows, positions, outputs),
+and scales are (blocks, rows × positions, 2, WIDTH). Channels come in blocks of WIDTH, so that a
+square of weights stays in the fastest cache while a tile of positions passes it.
 """
 
 from typing import Any
@@ -42,6 +42,7 @@ def find_scales(
     weights: np.ndarray,
     bias: np.ndarray,
     reads: np.ndarray,
+    n_inputs: int,
     relevance: np.ndarray,
     alpha: float,
     gamma: float,
@@ -53,9 +54,9 @@ def find_scales(
 
     `weights` is (output blocks, input blocks, taps, inputs, outputs). A `gamma` of 0 means αβ.
     """
-    (n_rows, n_positions, n_outputs), (_, n_read, n_inputs) = relevance.shape, inputs.shape
+    (n_rows, n_positions, n_outputs), n_read_blocks = relevance.shape, weights.shape[1]
     n_tiles, zero = -(-n_rows * n_positions // TILE), splat(0)
-    flat = inputs.reshape(-1)
+    flat, needs_below = inputs.reshape(-1), gamma > 0 or alpha > 1
     places, row_starts, positions = (
         np.empty(TILE, np.int64),
         np.empty(TILE, np.int64),
@@ -69,27 +70,27 @@ def find_scales(
             store(scales, at, larger(own_bias, zero))
             store(scales, at + WIDTH, smaller(own_bias, zero))
             places[count], positions[count] = at, place % n_positions
-            row_starts[count] = place // n_positions * n_read
+            row_starts[count] = place // n_positions * inputs.shape[1]
             count += nonzero_bits(load(relevance, place * n_outputs + block * WIDTH)) != 0
-        for read_block in range(n_inputs // WIDTH):
+        for read_block in range(n_read_blocks):
+            real = ~uint64(0) >> uint64(64 - min(WIDTH, n_inputs - read_block * WIDTH))
             for tap in range(len(reads)):
-                weights_at = (
-                    (block * (n_inputs // WIDTH) + read_block) * len(reads) + tap
-                ) * _BLOCK
+                weights_at = ((block * n_read_blocks + read_block) * len(reads) + tap) * _BLOCK
                 for i in range(uint64(count)):
                     read = reads[tap, positions[i]]
                     if read < 0:
                         continue
-                    at = (row_starts[i] + read) * n_inputs + read_block * WIDTH
+                    at = row_starts[i] + read + read_block * WIDTH
                     values = load(inputs, at)
                     above, below = load(scales, places[i]), load(scales, places[i] + WIDTH)
-                    up, down = bits_above(values, zero), bits_above(zero, values)
+                    up, down = bits_above(values, zero) & real, bits_above(zero, values) & real
                     while up:
                         lane, up = np.int64(trailing_zeros(up)), up & (up - _ONE)
                         value = splat(flat[uint64(at + lane)])
                         weight = load(weights, weights_at + lane * WIDTH)
                         above = above + value * larger(weight, zero)
-                        below = below + value * smaller(weight, zero)
+                        if needs_below:
+                            below = below + value * smaller(weight, zero)
                     while down:
                         lane, down = np.int64(trailing_zeros(down)), down & (down - _ONE)
                         value = splat(flat[uint64(at + lane)])
@@ -136,16 +137,14 @@ def share_out(
     """For pieces `start` to `stop`, each a block of inputs in a few rows.
 
     `weights` is (input blocks, output blocks, taps, outputs, inputs). `shares` has the inputs'
-    shape. `edges` is (rows, outputs, inputs), or empty where none are wanted.
+    shape, and is added to. `edges` is (rows, outputs, inputs), or empty where none are wanted.
     """
-    (n_rows, n_read, n_inputs), (n_taps, n_positions) = inputs.shape, reads.shape
+    (n_rows, row_length), (n_taps, n_positions) = inputs.shape, reads.shape
     n_groups, zero, flat = -(-n_rows // n_rows_at_once), splat(0), scales.reshape(-1)
     wants_edges = edges.size > 0
     for piece in range(start, stop):
         read_block, first = piece // n_groups, piece % n_groups * n_rows_at_once
         last = min(first + n_rows_at_once, n_rows)
-        for place in range(first * n_read, last * n_read):
-            store(shares, place * n_inputs + read_block * WIDTH, zero)
         for block in range(len(scales)):
             for row in range(first, last):
                 for lane in range(WIDTH * wants_edges):
@@ -157,7 +156,7 @@ def share_out(
                             read = reads[tap, uint64(position)]
                             if read < 0:
                                 continue
-                            at = (row * n_read + read) * n_inputs + read_block * WIDTH
+                            at = row * row_length + read + read_block * WIDTH
                             scales_at = (
                                 ((block * n_rows + row) * n_positions + position) * 2 * WIDTH
                             )
@@ -178,5 +177,7 @@ def share_out(
                 for lane in range(WIDTH * wants_edges):
                     output = (row * len(scales) + block) * WIDTH + lane
                     store(
-                        edges, output * n_inputs + read_block * WIDTH, load(scratch, lane * WIDTH)
+                        edges,
+                        (output * len(weights) + read_block) * WIDTH,
+                        load(scratch, lane * WIDTH),
                     )

@@ -144,6 +144,7 @@ def select_edges(
     target_starts: np.ndarray,
     budget: int,
     first_source: int,
+    last_cutoff: np.ndarray,
     out_degree: np.ndarray,
     degree: np.ndarray,
     kept_targets: np.ndarray,
@@ -156,6 +157,7 @@ def select_edges(
 
     `inputs`, `weights` and `scales` have a row for each image, or one for all. `peaks` bounds the
     size of each source's weights, and `target_starts` finds its row in `targets`.
+    `last_cutoff` carries the guess from call to call.
     """
     limit = _ROOM * budget
     room = limit + blocks[:, N_COLUMNS].max() + 2
@@ -163,7 +165,7 @@ def select_edges(
     # A place is a row in its upper half and a column in its lower.
     places, stretches = np.empty(room, np.int64), np.empty(room, np.int64)
     masks = np.empty(room, np.uint64)
-    cutoff = float32(0)
+    cutoff = last_cutoff[0]
     for image in range(start, stop):
         factors = (
             inputs[image % len(inputs)],
@@ -210,3 +212,4 @@ def select_edges(
         for k in range(uint64(len(peaks))):
             degrees[uint64(first_source) + k] += out_degrees[k]
         n_kept[image] += count
+    last_cutoff[0] = cutoff

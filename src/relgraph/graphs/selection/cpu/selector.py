@@ -11,10 +11,13 @@ from relgraph.graphs.selection.cpu.kernel import select_edges
 from relgraph.graphs.selection.groups import Group, check_finite
 from relgraph.graphs.selection.kept import KeptEdges
 
+_SCANNED_PER_KEPT = 100  # edges that take as long
+
 
 class KernelSelector:
     def __init__(self) -> None:
         self._joined: dict[int, tuple[list[Tensor], np.ndarray, np.ndarray]] = {}
+        self._cutoffs: dict[int, np.ndarray] = {}
 
     def fill(self, groups: Iterable[Group], kept: KeptEdges) -> None:
         for group in groups:
@@ -55,8 +58,11 @@ class KernelSelector:
         blocks = np.column_stack([group.shapes, np.cumsum(sizes, 0) - sizes])
         arguments = blocks, inputs, weights, scales, peaks, targets, starts, budget, first_source
         n_images = len(kept.counts)
+        guess = self._cutoffs.setdefault(group.first_source, np.zeros(1, np.float32))
         over_images(
-            lambda *rows: select_edges(*arguments, *kept, *rows), n_images, n_images * budget
+            lambda *rows: select_edges(*arguments, guess, *kept, *rows),
+            n_images,
+            n_images * (budget + group.row_starts[-1] // _SCANNED_PER_KEPT),
         )
 
     def _join_weights(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
