@@ -28,6 +28,8 @@ from relgraph.runtime import device_of, fitting_batch, undisturbed
 from relgraph.runtime.borrowing import for_evaluation
 from relgraph.storage.tables import MemoryTable
 
+_FEW_IMAGES = 4
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -198,11 +200,10 @@ class GraphExtractor:
                 trace = self.trace(blank)
             layers, n_kept = trace.network.layers, sum(self.budgets(trace.network))
             formed = [layer.wiring.n_edges for layer in layers if not layer.wiring.is_factored]
-            held = sum(v.saved.nbytes for v in trace.tape.values if v.saved is not None) // len(
-                blank
-            )
-            per_image = held + 4 * max(formed, default=0) + 8 * n_kept
-            self._batch_sizes[key] = fitting_batch(per_image, key[1], 256)
+            per_image = trace.tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
+            # A few images share the cost of reading the weights, which is worth more memory.
+            few = min(_FEW_IMAGES, fitting_batch(1 + per_image // 6, key[1], 256))
+            self._batch_sizes[key] = max(few, fitting_batch(per_image, key[1], 256))
         return self._batch_sizes[key]
 
 

@@ -4,12 +4,22 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core import cgutils
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    register_jitable,
+    register_model,
+    type_callable,
+)
 
 WIDTH = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 """Four of the CPU's registers, so that a few vectors fit in them all."""
+_CACHE_LINE = 64
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _ZEROS = ir.Constant(_FLOATS, None)
 
@@ -26,6 +36,13 @@ class _InRegisters(models.PrimitiveModel):
 
 
 VECTOR = _Vector()
+
+
+@register_jitable
+def aligned_floats(count: int) -> np.ndarray:
+    """Room that starts on a cache line, so that no register's load crosses one."""
+    room = np.empty(count + _CACHE_LINE, np.float32)
+    return room[-np.int64(room.ctypes.data) % _CACHE_LINE // room.itemsize :][:count]
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
@@ -90,6 +107,17 @@ def smaller(_: Any, first: Any, second: Any) -> Any:
     return VECTOR(VECTOR, VECTOR), lambda context, builder, signature, args: builder.select(
         builder.fcmp_ordered("<", *args), *args
     )
+
+
+@intrinsic
+def total(_: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _FLOATS])
+        name = f"llvm.vector.reduce.fadd.v{WIDTH}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(reduce, [ir.Constant(ir.FloatType(), 0), *args], fastmath=["reassoc"])
+
+    return types.float32(VECTOR), generate
 
 
 @intrinsic

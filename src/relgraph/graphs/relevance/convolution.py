@@ -48,6 +48,10 @@ class Convolution(Weighted):
         return replace(wiring, is_factored=is_plain and self._n_positions == self._n_taps == 1)
 
     @property
+    def is_depthwise(self) -> bool:
+        return self._groups == len(self.weight) == self.inputs[0].shape[1]
+
+    @property
     def _has_a_row_per_image(self) -> bool:
         placement = self.inputs[0].placement
         return placement.is_batch_first and self.output.shape[0] == placement.n_images
@@ -172,7 +176,7 @@ class Convolution(Weighted):
         return edges.new_zeros(placement.n_images, *edges.shape[1:]).index_add(0, images, edges)
 
     def edges(self, terms: list[Term]) -> Tensor:
-        if self.weight.shape[1] == 1:  # depthwise: a channel's one edge carries all it passes on
+        if self.weight.shape[1] == 1:  # a channel's one edge carries all that it passes on
             first, *others = (t.scales * self.apply(t.inputs, t.weight, None) for t in terms)
             return sum(others, first).sum((2, 3))[:, :, None]
         # For each edge, one way holds a value per position, and the other a value per tap.

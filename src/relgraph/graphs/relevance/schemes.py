@@ -81,7 +81,7 @@ class Gamma(Scheme):
         totals = torch.add(outputs.abs(), layer.apply(sizes, weights.absolute, slack), alpha=tilt)
         unsigned = relevance / totals
         return [
-            Term(inputs, weights.whole, unsigned.where(outputs >= 0, -unsigned)),
+            Term(inputs, weights.whole, unsigned * (1 - 2 * (outputs < 0).to(outputs))),
             Term(sizes, weights.absolute, unsigned * tilt),
         ]
 

@@ -57,6 +57,11 @@ class Weighted(Layer):
         nodes = self.inputs[0].placement.nodes
         return nodes.size > 1 and nodes.shape[self.axis] == 1
 
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each output channel reads one input channel, which no other reads."""
+        return False
+
     def fold(self, follower: Rule) -> None:
         self.output = follower.output
         self.followers.append(follower)
@@ -111,6 +116,8 @@ class Weighted(Layer):
         shares = self.spread(terms) if passes_on else []
         if wiring.is_factored:
             return shares, self.factored(weights, scheme.positive_scales(terms, relevance))
+        if shares and is_plain and self.is_depthwise:  # its one edge carries all that it passes on
+            return shares, wiring.arrange(self.by_image(shares[0].sum((2, 3))[:, :, None]))
         masks = (torch.as_tensor(mask, device=relevance.device) for mask in wiring.masks)
         parts = [self.edges([self.masked(term, mask) for term in terms]) for mask in masks]
         return shares, wiring.arrange(

@@ -4,10 +4,10 @@
 takes WIDTH inputs at a time and visits only outputs with relevance, and gives edges and the inputs'
 relevance from the same products. After ReLU, each skips about half the work.
 
-Each row of `inputs` is an image or a window. At an output position, a tap reads neighbouring values
-from `reads[tap, position]` on, or nothing where that is -1. Relevance is (rows, positions, outputs),
-and scales are (blocks, rows × positions, 2, WIDTH). Channels come in blocks of WIDTH, so that a
-square of weights stays in the fastest cache while a tile of positions passes it.
+Each row of `inputs` is an image or a window. At an output position, a tap reads the values
+from `reads[tap, position]` on, or nothing where that is -1. Relevance is (rows, positions,
+outputs), and scales (blocks, rows × positions, 2, WIDTH). Channels come in blocks of WIDTH, so
+that a square of weights stays in the fastest cache while a tile of positions passes it.
 """
 
 from typing import Any

@@ -8,11 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from relgraph.graphs.compiled.running import in_threads
-from relgraph.graphs.compiled.vectors import WIDTH
+from relgraph.graphs.compiled.vectors import WIDTH, aligned_floats
 from relgraph.graphs.relevance.cpu.kernels import TILE, find_scales, share_out
 from relgraph.graphs.relevance.schemes import AlphaBeta, Gamma
 
-_CACHE_LINE = 64
 _PRODUCTS_PER_SLICE = 4 << 20  # fewer take no longer than waking a thread
 
 
@@ -84,6 +83,5 @@ def in_blocks(values: Tensor) -> Tensor:
 
 
 def _empty(*shape: int) -> np.ndarray:
-    """Aligned to a cache line. numpy asks for huge pages, which cost far less to touch first."""
-    room = np.empty((size := math.prod(shape)) + _CACHE_LINE, np.float32)
-    return room[-room.ctypes.data % _CACHE_LINE // room.itemsize :][:size].reshape(shape)
+    """From numpy, which asks for huge pages. Those cost far less than torch's to touch first."""
+    return aligned_floats(math.prod(shape)).reshape(shape)

@@ -1,7 +1,7 @@
 """Finding each image's strongest edges exactly, without forming the others.
 
 A scan collects the edges above a threshold, in order of source and target. The threshold starts
-as a guess from the previous image. It rises when too many pass, and the scan restarts lower when
+as a guess from earlier images. It rises when too many pass, and the scan restarts lower when
 too few do, so the guess changes the time taken and never the result.
 """
 
@@ -18,6 +18,7 @@ N_ROWS, N_COLUMNS, FIRST_ROW, FIRST_INPUT, FIRST_WEIGHT = range(5)
 _COLUMN = 0xFFFFFFFF
 _BINS = 1024
 _GUESS = 0.7
+_LEARNING = 0.25
 _ROOM = 4  # how many candidates are held, in budgets
 
 
@@ -144,7 +145,7 @@ def select_edges(
     target_starts: np.ndarray,
     budget: int,
     first_source: int,
-    last_cutoff: np.ndarray,
+    usual_cutoff: np.ndarray,
     out_degree: np.ndarray,
     degree: np.ndarray,
     kept_targets: np.ndarray,
@@ -157,7 +158,7 @@ def select_edges(
 
     `inputs`, `weights` and `scales` have a row for each image, or one for all. `peaks` bounds the
     size of each source's weights, and `target_starts` finds its row in `targets`.
-    `last_cutoff` carries the guess from call to call.
+    `usual_cutoff` carries the guess from call to call.
     """
     limit = _ROOM * budget
     room = limit + blocks[:, N_COLUMNS].max() + 2
@@ -165,7 +166,6 @@ def select_edges(
     # A place is a row in its upper half and a column in its lower.
     places, stretches = np.empty(room, np.int64), np.empty(room, np.int64)
     masks = np.empty(room, np.uint64)
-    cutoff = last_cutoff[0]
     for image in range(start, stop):
         factors = (
             inputs[image % len(inputs)],
@@ -173,7 +173,7 @@ def select_edges(
             scales[image % len(scales)],
         )
         for share in (_GUESS, _GUESS / 4, 0.0):
-            guess = threshold = float32(share * cutoff)
+            guess = threshold = float32(share * usual_cutoff[0])
             count = 0
             for block in blocks:
                 row = 0
@@ -199,6 +199,10 @@ def select_edges(
         if count > budget:
             cutoff = _value_at_rank(values, count, budget, scratch)
             count = _drop_up_to(cutoff, values, places, count)
+        usual = usual_cutoff[0]
+        usual_cutoff[0] = (
+            usual + (cutoff - usual) * _LEARNING if cutoff < 4 * usual < 16 * cutoff else cutoff
+        )
 
         degrees, out_degrees = degree[image], out_degree[image, first_source:]
         new_targets = kept_targets[image, n_kept[image] :]
@@ -212,4 +216,3 @@ def select_edges(
         for k in range(uint64(len(peaks))):
             degrees[uint64(first_source) + k] += out_degrees[k]
         n_kept[image] += count
-    last_cutoff[0] = cutoff

@@ -1,10 +1,18 @@
 """The statistics of kept edges."""
 
 import numpy as np
-from numpy import float32, uint64
+from numpy import uint64
 
 from relgraph.graphs.compiled.running import kernel, over_images
-from relgraph.graphs.compiled.vectors import WIDTH, larger, load, splat, store
+from relgraph.graphs.compiled.vectors import (
+    WIDTH,
+    aligned_floats,
+    larger,
+    load,
+    splat,
+    store,
+    total,
+)
 from relgraph.graphs.selection.kept import Adjacency
 from relgraph.storage.tables import Ragged
 
@@ -32,77 +40,73 @@ def importance(out_degree: np.ndarray, target: Ragged, relevance: Ragged) -> np.
 def _measure(
     out_degree: np.ndarray, targets: np.ndarray, decay: np.ndarray, result: np.ndarray
 ) -> None:
+    """Turns each graph's lists round, so that a node's value is gathered in registers."""
     n_nodes = out_degree.shape[1]
-    starts, stops = np.empty(n_nodes, np.int64), np.empty(n_nodes, np.int64)
-    sources, origins = np.empty(n_nodes + 1, np.int64), np.empty(n_nodes, np.int64)
-    state, touched = np.zeros(n_nodes * WIDTH, np.float32), np.zeros(n_nodes, np.bool_)
-    position = 0
+    starts, stops = np.empty(n_nodes + 1, np.int64), np.empty(n_nodes + 1, np.int64)
+    sources, factors = np.empty(len(targets), np.uint32), np.empty(len(targets), np.float32)
+    nodes, is_origin = np.empty(n_nodes + 1, np.int64), np.empty(n_nodes, np.bool_)
+    state, position = aligned_floats(n_nodes * WIDTH), 0
     for image in range(len(out_degree)):
-        totals, n_sources, n_origins = result[image], 0, 0
+        totals, counts, n_edges = result[image], out_degree[image], out_degree[image].sum()
+        own_targets, own_decay = targets[position : position + n_edges], decay[position:]
+        position += n_edges
+        stops[:] = 0
+        for target in own_targets:  # raw inputs come last, and carry no statistics
+            stops[uint64(min(target, n_nodes))] += 1
+        n_used = first = 0
         for node in range(uint64(n_nodes)):
-            starts[node] = position
-            position += out_degree[image, node]
-            stops[node], sources[uint64(n_sources)] = position, node
-            n_sources += position > starts[node]
-        for node in sources[:n_sources]:
-            # Raw inputs come last among a node's targets, and carry no statistics.
-            if targets[starts[node]] >= n_nodes:
-                stops[node] = starts[node]
-            while stops[node] > starts[node] and targets[stops[node] - 1] >= n_nodes:
-                stops[node] -= 1
-        for node in sources[:n_sources]:
-            leads_further = False
-            for edge in range(uint64(starts[node]), uint64(stops[node])):
-                target = uint64(targets[edge])
-                totals[target] = max(totals[target], float32(1))
-                leads_further |= stops[target] > starts[target]
-            if leads_further:
-                origins[n_origins] = node
-                n_origins += 1
-            else:  # its only paths are its own edges
-                for edge in range(uint64(starts[node]), uint64(stops[node])):
-                    totals[uint64(targets[edge])] += decay[edge]
-        for first in range(0, n_origins, WIDTH):
-            lanes = origins[first : min(first + WIDTH, n_origins)]
-            _sweep(lanes, starts, stops, targets, decay, state, touched, totals)
+            totals[node], nodes[uint64(n_used)] = stops[node] > 0, node
+            n_used += stops[node] + counts[node] > 0
+            starts[node], first = first, first + stops[node]
+            stops[node] = starts[node]
+        last = n_edges
+        for node in nodes[:n_used][::-1]:
+            first, is_origin[node] = last - counts[node], False
+            for edge in range(uint64(first), uint64(last)):
+                target = uint64(own_targets[edge])
+                if target >= n_nodes:
+                    break
+                sources[stops[target]], factors[stops[target]] = node * WIDTH, own_decay[edge]
+                stops[target] += 1
+                is_origin[node] = True
+            last = first
+        _sweep(nodes[:n_used], is_origin, starts, stops, sources, factors, state, totals)
 
 
-@kernel(fastmath={"reassoc"})
+@kernel()
 def _sweep(
-    origins: np.ndarray,
+    nodes: np.ndarray,
+    is_origin: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
-    targets: np.ndarray,
-    decay: np.ndarray,
+    sources: np.ndarray,
+    factors: np.ndarray,
     state: np.ndarray,
-    touched: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    """Add each node's 2^(−d) from the origins, one lane each. Leaves `state` and `touched` clear.
+    """Add each node's 2^(−d) from the origins, WIDTH of them at a time and one in each lane.
 
     The shortest path has the largest product of decays, and nodes are in topological order.
     """
-    lane = 0
-    for node in range(origins[0], len(starts)):
-        is_origin = lane < len(origins) and origins[lane] == node
-        if not (touched[node] or is_origin):
-            continue
-        row = uint64(node * WIDTH)
-        total = float32(0)
-        for j in range(uint64(WIDTH)):
-            total += state[row + j]
-        result[node] += total
-        if is_origin:
-            state[row + uint64(lane)] = 1
-            lane += 1
-        reach = load(state, node * WIDTH)
-        for edge in range(uint64(starts[node]), uint64(stops[node])):
-            touched[uint64(targets[edge])] = True
-            at = targets[edge] * WIDTH
-            store(state, at, larger(reach * splat(decay[edge]), load(state, at)))
-        for j in range(uint64(WIDTH)):
-            state[row + j] = 0
-        touched[node] = False
+    first = 0
+    while first < len(nodes):
+        lane, next_first = 0, len(nodes)
+        for at in range(first, len(nodes)):
+            node, reach = uint64(nodes[at]), splat(0)
+            for edge in range(uint64(starts[node]), uint64(stops[node])):
+                reach = larger(load(state, sources[edge]) * splat(factors[edge]), reach)
+            result[node] += total(reach)
+            if is_origin[node]:
+                store(state, nodes[at] * WIDTH, reach)
+                if lane < WIDTH:
+                    state[nodes[at] * WIDTH + lane] = 1
+                elif lane == WIDTH:
+                    next_first = at
+                lane += 1
+        for node in nodes[first:next_first]:
+            if is_origin[node]:
+                store(state, node * WIDTH, splat(0))
+        first = next_first
 
 
 def count_shared(first: Adjacency, second: Adjacency, n_nodes: int) -> np.ndarray:
