@@ -34,7 +34,7 @@ def degrees(extractor: GraphExtractor, images: np.ndarray) -> np.ndarray:
         for at, group in enumerate(extractor.groups(trace)):
             for own, room in zip(counts, kept, strict=True):
                 extractor.selector.fill([replace(group, budget=own[at])], room)
-        parts.append([room.degree for room in kept])
+        parts.append([room.degree.numpy() for room in kept])
     return np.concatenate(parts, 1)
 
 

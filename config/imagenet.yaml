@@ -6,6 +6,7 @@ experiments:
   - name: imagenet
     dataset: {path: imagenet-photos, max_held_out: 700}
     model: {timm: resnet18.a1_in1k}
+    graph: {keep: 0.1}
     harmless: [noise, blur, jpeg]
     attacks:
       - {method: fgsm, eps: 4/255, max_images: 300}

@@ -3,6 +3,7 @@
 import copy
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -21,6 +22,7 @@ from relgraph.attacks.threat import Threat
 from relgraph.config import parse_config
 from relgraph.detectors.evidence.heatmaps import grad_cam
 from relgraph.detectors.witness.networks import Pretrained
+from relgraph.graphs.resident import Resident
 from relgraph.graphs.settings import RULE_NAMES
 from relgraph.graphs.tracing.activations import ActivationRecorder
 from relgraph.models.networks import Classifier, cnn, dense_head
@@ -32,6 +34,7 @@ from relgraph.runtime.filters import warp
 from relgraph.storage.tables import MemoryTable
 from tests.adaptive.fits import SMOOTH, extractor_for, fit_of
 from tests.attacks.test_attacks import create, sample
+from tests.graphs.test_transformers import Transformer
 from tests.graphs.test_whole_network import Residual, settled
 from tests.pipeline.in_process import run_in_this_process
 from tests.reference.dense import as_dict
@@ -42,6 +45,10 @@ MODELS = {
     "dense": (lambda: dense_head([70, 90, 40, 5], "tanh"), (70,)),
     "cnn": (lambda: cnn((3, 16, 16), 4), (3, 16, 16)),
     "residual": (Residual, (2, 8, 8)),
+    **{
+        mixer: (partial(Transformer, mixer, is_gated=True), (2, 4, 4))
+        for mixer in ("causal", "sequence first", "windows", "channels", "conv1d")
+    },
 }
 
 
@@ -164,6 +171,19 @@ def test_a_guard_scores_as_on_the_cpu(gpu, tmp_path):
     digit_guard().save(tmp_path / "guard")
     found = Guard.load(tmp_path / "guard", moved(model, gpu)).scan(images[700:730].to(gpu))
     np.testing.assert_allclose(found.score, digit_guard().scan(images[700:730]).score, atol=0.1)
+
+
+def test_a_scan_leaves_edges_on_the_device_and_scores_there(gpu, tmp_path, monkeypatch):
+    model, images, _ = digit_model()
+    digit_guard().save(tmp_path / "guard")
+    guard, copied = Guard.load(tmp_path / "guard", moved(model, gpu)), set()
+    take = Resident.take
+    monkeypatch.setattr(Resident, "take", lambda *call: copied.add(call[1]) or take(*call))
+    assert (
+        "graphs" in guard.summary.evidence
+        and guard.scan(torch.rand(9, *images.shape[1:])).flagged.any()
+    )
+    assert copied == {"logits", "prediction", "view_logits"}
 
 
 def test_a_guard_is_fitted_as_on_the_cpu(gpu, monkeypatch):

@@ -1,7 +1,5 @@
 """The rules follow a value's nodes to whichever axis holds them."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 import torch
@@ -9,16 +7,7 @@ from torch import nn
 
 from relgraph import GraphExtractor
 from relgraph.errors import UnsupportedModelError
-from relgraph.graphs.relevance.table import RULES
 from tests.reference.dense import as_dict
-from tests.test_docs import ROOT, blocks
-
-
-@pytest.fixture(autouse=True)
-def _the_rule_from_the_docs():
-    with mock.patch.dict(RULES):
-        exec(blocks(ROOT / "docs/new-rule.md", "python")[0], {})
-        yield
 
 
 class Between(nn.Module):
@@ -90,15 +79,66 @@ def test_tokens_are_positions():
     assert results[1] == pytest.approx(results[0], rel=1e-4) and len(results[0]) > 5
 
 
+def test_a_shuffle_only_renumbers_the_nodes():
+    order, images = torch.tensor([0, 2, 1, 3]), torch.randn(2, 2, 6, 6)
+    steps = [
+        lambda a: a[:, order],
+        lambda a: nn.functional.channel_shuffle(a, 2),
+        lambda a: a.view(len(a), 2, 2, -1).transpose(1, 2).reshape(a.shape),
+        lambda a: torch.stack(a.chunk(2, 1), 2).flatten(1, 2),
+    ]
+    results = []
+    for step in steps:
+        (model := Between(lambda a, *_, step=step: step(a).flatten(1), 1))(images)
+        results.append(as_dict(GraphExtractor(model.eval(), "all", 0.9)(images), 1))
+    assert all(found == pytest.approx(results[0]) for found in results) and len(results[0]) > 5
+
+
+@pytest.mark.parametrize("rule", ["alpha-beta", "gradient"])
+def test_a_sum_over_branches_is_a_sum(rule):
+    images, results = torch.randn(2, 2, 6, 6), []
+    for step in (
+        lambda a, b, *_: (a + b).flatten(1),
+        lambda a, b, *_: torch.stack([a, b]).sum(0).flatten(1),
+        lambda a, b, *_: torch.cat([a, b], 1).view(len(a), 2, -1).sum(1),
+    ):
+        (model := Between(step, 1))(images)
+        results.append(as_dict(GraphExtractor(model.eval(), "all", 0.9, rule=rule)(images), 1))
+    assert all(found == pytest.approx(results[0], 1e-4) for found in results) and results[0]
+
+
+@pytest.mark.parametrize("kind", ["conv", "linear"])
+def test_a_layer_that_reads_other_nodes_at_other_positions_has_edges_to_both(kind):
+    shared, images = nn.Conv2d(4, 5, 1).double(), torch.randn(2, 2, 6, 6).double()
+
+    def together(a, b, *_):
+        both = torch.cat([a, b], 2)
+        if kind == "conv":
+            return shared(both).mean((2, 3))
+        return nn.functional.linear(both.movedim(1, 3), shared.weight[..., 0, 0], shared.bias).mean(
+            (1, 2)
+        )
+
+    (model := Between(together, 1).double())(images)
+    graphs = GraphExtractor(model, "all", 1.0, rule="gradient")(images)
+    starts, matrix = graphs.layout.starts, graphs.to_scipy(1).toarray()
+    slopes = model(images[1:]).softmax(1) @ model.last.weight / 2
+    for at, layer in ((2, model.second), (3, model.first)):
+        expected = slopes.T * shared.weight[..., 0, 0] * layer(images[1:]).mean((2, 3))
+        found = matrix[starts[1] : starts[2], starts[at] : starts[at + 1]]
+        np.testing.assert_allclose(found, expected.relu().detach(), 1e-5)
+
+
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        (lambda a, *_: a.mean((2, 3)), "`mean` over channels"),
+        (lambda a, *_: a.amax((2, 3)), "`amax` over channels"),
         (lambda a, *_: nn.functional.max_pool2d(a, 2).mean((1, 2)), "`max_pool2d` over channels"),
-        (lambda a, *_: a.flatten(1), "`flatten` that puts several nodes"),
+        (lambda a, *_: (a + a.flip(0)).flatten(1), "`add` of different images"),
+        (lambda a, *_: a.gather(1, a.argsort(1)).flatten(1), "indices that depend on the input"),
     ],
 )
-def test_a_step_that_mixes_the_nodes_is_refused_on_any_axis(step, message):
+def test_a_step_that_loses_the_nodes_or_the_images_is_refused(step, message):
     (model := Between(step, 3))(images := torch.randn(2, 2, 6, 6))
     with pytest.raises(UnsupportedModelError, match=message):
         GraphExtractor(model.eval(), "all")(images)

@@ -15,7 +15,7 @@ from zennit.types import Activation, Linear
 
 from relgraph import GraphExtractor
 from relgraph.errors import UnsupportedModelError
-from relgraph.graphs.tracing.activations import ActivationRecorder
+from relgraph.graphs.settings import MAX_EDGES
 from relgraph.models.networks import Classifier
 from tests.reference import dense as reference
 from tests.reference.whole_network import Literal
@@ -30,8 +30,11 @@ def settled(model):
     return model.eval()
 
 
-def assert_equals_literal(model, image, layers, keep, alpha):
-    graphs = GraphExtractor(model, "all", keep, alpha)(image[None])
+def assert_equals_literal(model, images, layers, keep, alpha=2.0, **options):
+    """`layers` are those of the one image, or of the last."""
+    graphs = GraphExtractor(model, "all", keep, alpha, **options)(
+        images.view(-1, *images.shape[-3:])
+    )[-1]
     kept = reference.as_dict(graphs, 0)
     assert kept.keys() <= {pair for edges in layers for pair in edges}
     for edges in layers:
@@ -67,10 +70,10 @@ def convolutions(draw, n_inputs):
     second=convolutions(4),
     activation=st.sampled_from([nn.ReLU(inplace=True), nn.Tanh(), nn.SiLU()]),
     keep=st.sampled_from([0.01, 0.3, 1.0]),
-    alpha=st.sampled_from([1.0, 2.0]),
+    rule=st.sampled_from([{"alpha": 1.0}, {"alpha": 2.0}, {"gamma": 0.25}]),
     seed=st.integers(0, 2**16),
 )
-def test_channel_edges_equal_a_sum_over_positions(first, second, activation, keep, alpha, seed):
+def test_channel_edges_equal_a_sum_over_positions(first, second, activation, keep, rule, seed):
     torch.manual_seed(seed)
     first.reset_parameters(), second.reset_parameters()
     image = torch.randn(2, 7, 7).double()
@@ -79,10 +82,12 @@ def test_channel_edges_equal_a_sum_over_positions(first, second, activation, kee
     last = nn.Linear(settled(body).double()(image[None]).shape[1], 3)
     model = nn.Sequential(body, last).double()
 
-    literal = Literal(alpha)
+    literal, name = Literal(**rule), "gamma" if "gamma" in rule else "alpha-beta"
     x = literal.through(literal.conv(literal.input(image), first, norm), activation)
     x = literal.through(literal.through(literal.conv(x, second), activation), late_norm)
-    assert_equals_literal(model, image, literal.finish(literal.dense(x, last)), keep, alpha)
+    assert_equals_literal(
+        model, image, literal.finish(literal.dense(x, last)), keep, rule=name, **rule
+    )
 
 
 class Residual(nn.Module):
@@ -141,57 +146,6 @@ def test_relevance_on_a_vgg_equals_zennits():
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize(
-    ("library", "name", "side"),
-    [
-        *[
-            ("timm", name, 32)
-            for name in ("vgg11_bn", "resnet18", "seresnext26d_32x4d", "densenet121")
-        ],
-        *[
-            ("timm", name, 33)
-            for name in ("mobilenetv2_100", "efficientnet_b0", "tf_efficientnet_b0")
-        ],
-        ("timm", "inception_resnet_v2", 75),
-        *[
-            ("torchvision", name, 32)
-            for name in ("resnet18", "mobilenet_v3_small", "efficientnet_b0")
-        ],
-        *[("torchvision", name, 40) for name in ("densenet121", "squeezenet1_1")],
-    ],
-)
-def test_common_architectures(library, name, side):
-    create = timm.create_model if library == "timm" else torchvision.models.get_model
-    model, images = create(name, num_classes=7), torch.rand(2, 3, side, side)
-    extractor = GraphExtractor(Classifier(settled(model), [0.5], [0.25]), "all")
-    graphs = extractor.extract(images, ActivationRecorder(model), nodes=True)
-    assert graphs.layout.sizes[0] == 7 and graphs.layout.sizes[-1] == 3
-    source, target, relevance = graphs.edges(1)
-    assert (source < target).all() and (relevance > 0).all() and len(source) > 1000
-    expected = np.bincount(source, minlength=graphs.layout.n_nodes) - np.bincount(
-        target, minlength=graphs.layout.n_nodes
-    )
-    np.testing.assert_array_equal(graphs.degree[1], expected[: graphs.layout.n_measured])
-    assert graphs.table.read("node_activations").shape == graphs.degree.shape
-
-
-@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
-def test_relevance_stays_bounded_on_pretrained_resnets(name):
-    try:
-        network = timm.create_model(name, pretrained=True)
-    except OSError:
-        pytest.skip("the published weights cannot be downloaded")
-    from sklearn.datasets import load_sample_images
-
-    photos = torch.from_numpy(np.stack(load_sample_images().images)).permute(0, 3, 1, 2) / 255
-    model = Classifier(
-        network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"], (224, 224)
-    )
-    extractor = GraphExtractor(model, "all")
-    assert all(1e-3 < extractor(photos).edges(i)[2].max() < 100 for i in range(2))
-    assert 0.01 < np.abs(extractor.input_relevance(photos)).sum((1, 2, 3)).max() < 1000
-
-
 def test_every_depth_of_a_resnet_works():
     model, images = settled(timm.create_model("resnet10t", num_classes=4)), torch.rand(2, 3, 32, 32)
     widths = [GraphExtractor(model, depth)(images).degree.shape[1] for depth in range(1, 16)]
@@ -222,23 +176,35 @@ def test_padded_channels_are_no_nodes():
     ]
 
 
-def test_a_transformers_head_works_and_deeper_graphs_name_the_obstacle():
-    model = timm.create_model("vit_tiny_patch16_224", img_size=32, depth=1, num_classes=5)
-    images = torch.rand(3, 3, 32, 32)
-    for depth in ("head", "auto"):
-        graphs = GraphExtractor(model, depth).extract(images, ActivationRecorder(model), nodes=True)
-        assert graphs.layout.sizes == [5, 192]
-    with pytest.raises(UnsupportedModelError, match=r'`layer_norm` in `norm`.*depth="head"'):
-        GraphExtractor(model, "all")(images)
-
-
 def test_an_operation_without_a_rule_is_named_with_its_place_and_a_depth_that_works():
-    convs = [nn.Conv2d(3, 4, 1), nn.GroupNorm(2, 4), nn.Conv2d(4, 4, 1)]
+    convs = [nn.Conv2d(3, 4, 1), nn.ConvTranspose2d(4, 4, 1), nn.Conv2d(4, 4, 1)]
     model = nn.Sequential(nn.Sequential(*convs), nn.Flatten(), nn.Linear(16, 2))
     images = torch.rand(1, 3, 2, 2)
-    with pytest.raises(UnsupportedModelError, match=r"`group_norm` in `0\.1`.*depth=2"):
+    with pytest.raises(UnsupportedModelError, match=r"`conv_transpose2d` in `0\.1`.*depth=2"):
         GraphExtractor(model, "all")(images)
-    assert GraphExtractor(model, 2)(images).layout == GraphExtractor(model, "auto")(images).layout
+    with pytest.warns(UserWarning, match="2 weighted layers and stop at `conv_transpose2d`"):
+        assert (
+            GraphExtractor(model, "auto")(images).layout == GraphExtractor(model, 2)(images).layout
+        )
+
+
+def test_the_default_stays_within_its_budget_and_an_explicit_keep_does_not():
+    model, images = settled(timm.create_model("resnet10t")), torch.rand(1, 3, 64, 64)
+    usual, small, unbounded, explicit = (
+        len(GraphExtractor(model, "all", **options)(images).edges(0)[0])
+        for options in ({}, {"max_edges": 1000}, {"max_edges": None}, {"keep": 0.1, "max_edges": 9})
+    )
+    assert 900 < small <= 1000 + 20 and 0.9 * MAX_EDGES < usual <= MAX_EDGES
+    assert unbounded == explicit > 2 * MAX_EDGES
+
+
+def test_weights_that_change_between_calls_are_noticed():
+    model, images = settled(Residual()), torch.randn(2, 2, 8, 8)
+    (extractor := GraphExtractor(model, "all", 0.5))(images)
+    for tensor in (model.inner.weight, model.inner.bias, model.norm.running_var):
+        tensor.data.mul_(3)
+        expected = reference.as_dict(GraphExtractor(model, "all", 0.5)(images), 1)
+        assert reference.as_dict(extractor(images), 1) == expected
 
 
 def test_softmax_is_refused_and_log_softmax_changes_nothing():

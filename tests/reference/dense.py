@@ -20,6 +20,14 @@ def alpha_beta(products, bias, relevance, alpha):
     )
 
 
+def gamma_rule(products, bias, relevance, gamma):
+    """The same by γ: contributions with the output's sign count 1 + γ times."""
+    sign = -1 if products.sum() + bias < 0 else 1
+    contributions = np.append(products, bias)
+    weighted = contributions * np.where(contributions * sign > 0, 1 + gamma, 1)
+    return relevance * weighted[:-1] / (weighted.sum() + sign * EPSILON)
+
+
 def edge_matrices(model, x, alpha):
     """Each dense layer's (outputs × inputs) edge relevances, from the output on."""
     layers, activation = [], torch.as_tensor(x).double()[None]

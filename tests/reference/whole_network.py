@@ -1,18 +1,20 @@
 """A tiny autograd of its own: each operation keeps a literal, neuron-by-neuron relevance rule."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import torch
 
-from tests.reference.dense import alpha_beta
+from tests.reference.dense import alpha_beta, gamma_rule
 
 
 class Literal:
     """Runs one image. A map is (values, nodes), where nodes[c] names channel c's node."""
 
-    def __init__(self, alpha):
-        self.alpha, self.steps, self.layers = alpha, [], []
+    def __init__(self, alpha=None, gamma=None):
+        self.rule = partial(gamma_rule, gamma=gamma) if gamma else partial(alpha_beta, alpha=alpha)
+        self.steps, self.layers = [], []
         self.relevance = {}
         self.edges = defaultdict(lambda: defaultdict(float))
 
@@ -66,9 +68,7 @@ class Literal:
 
         def backward():
             for k, taps in fan_in.items():
-                shares = alpha_beta(
-                    products[k], bias[k[0]], self.relevance[id(result)][k], self.alpha
-                )
+                shares = self.rule(products[k], bias[k[0]], self.relevance[id(result)][k])
                 for (i, _), share in zip(taps, shares, strict=True):
                     self.relevance[id(values)][i] += share
                     self.edges[out[1][0][0]][out[1][k[0]], nodes[i[0]]] += share

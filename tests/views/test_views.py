@@ -46,7 +46,7 @@ def test_the_comparison_equals_a_literal_one():
     views, images = [View(kind="blur"), View(kind="mirror")], images[:3]
     extractor = EvidenceExtractor(model, {"graphs", "views"}, GraphSettings(), views)
     own, mirrored = extractor.graphs(images), extractor.graphs(images.flip(-1))
-    found = extractor.compare_views(images, extractor.without_views(images).table)
+    found = extractor(images).statistics()
     for image, layer in np.ndindex(3, own.layout.n_measured_layers):
         nodes = range(*own.layout.starts[layer : layer + 2])
         first, second = (

@@ -40,7 +40,9 @@ class SmoothGraphs:
     @cached_property
     def importance(self) -> Tensor:
         """Its gradient sees only whether edges reach a node, which is most of what moves it."""
-        exact = self.trace.tape.logits.new_tensor(self._extractor(self._images.detach()).importance)
+        exact = self.trace.tape.logits.new_tensor(
+            self._extractor.extract(self._images.detach()).importance
+        )
         _, target, _, kept = self.candidates
         arrivals = self._per_node(target, kept)
         per_arrival = exact / arrivals.detach().clamp_min(1)

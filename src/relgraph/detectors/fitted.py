@@ -1,8 +1,10 @@
 """A detector that is ready for use: what it has learnt, and its calibration."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from relgraph.detectors.evidence.sets import Evidence
 from relgraph.detectors.statistics import conformal
 from relgraph.errors import CalibrationError
 from relgraph.storage.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,17 @@ class FittedDetector:
 
     def score(self, evidence: Evidence) -> np.ndarray:
         return score_with_each([self], evidence)[0]
+
+    def state_on(self, device: "torch.device") -> dict[str, "torch.Tensor"]:
+        """Sent there once, and not with every batch."""
+        if device not in self._sent:
+            as_tensor = sys.modules["torch"].as_tensor
+            self._sent[device] = {k: as_tensor(v).to(device) for k, v in self.state.items()}
+        return self._sent[device]
+
+    @cached_property
+    def _sent(self) -> dict["torch.device", dict[str, "torch.Tensor"]]:
+        return {}
 
     def p_values(self, scores: np.ndarray) -> np.ndarray:
         return conformal.p_values(self.calibration, scores)

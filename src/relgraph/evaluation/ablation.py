@@ -71,5 +71,7 @@ def _regraphed(extractor: GraphExtractor, evidence: Evidence) -> Evidence:
     batches = evidence.table.batches(
         extractor.batch_size(image_shape(evidence.table)), empty_first=True
     )
-    parts = [MemoryTable(degree_columns(extractor(batch.read("image")))) for batch in batches]
+    parts = [
+        MemoryTable(degree_columns(extractor.extract(batch.read("image")))) for batch in batches
+    ]
     return replace(evidence, table=SideBySide(Chain(parts), evidence.table))

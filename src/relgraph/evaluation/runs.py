@@ -64,6 +64,12 @@ class Run:
             n: StoredDetector(*self.files[f"scores/{n}"]) for n in description.detectors
         }
 
+    @property
+    def coverage(self) -> str:
+        """How deep the graphs go, in words."""
+        header = self.graphs[CLEAN].header
+        return header.get("coverage") or f"The model has no graphs, since {header['unsupported']}."
+
     def sources(self, name: str) -> np.ndarray:
         """For each input in the test part of a set, its source's row among the clean ones."""
         clean = self.test[CLEAN]["source_id"]

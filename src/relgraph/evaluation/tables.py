@@ -1,7 +1,7 @@
 """Writing every table of a run."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -39,14 +39,17 @@ def write_tables(runs: Sequence[Run], folder: Path) -> None:
         write_text(folder / f"{name}.md", to_markdown(table))
     for number, run in enumerate(runs):
         write_text(folder / f"scores-{number}.csv", to_csv(summaries.scores(run)))
-    write_text(folder / "summary.md", summary(tables))
+    write_text(
+        folder / "summary.md", summary(tables, {run.experiment: run.coverage for run in runs})
+    )
 
 
-def summary(tables: Mapping[str, pd.DataFrame]) -> str:
+def summary(tables: Mapping[str, pd.DataFrame], coverage: Mapping[Hashable, str]) -> str:
     """What the terminal shows at the end of a run."""
     blocks, accuracies = [], tables["attacks"].groupby("experiment")["model_accuracy"].mean()
     for name, rows in tables["overview"].groupby("experiment", sort=False):
         opening = f"{name}: the model is {accuracies[name]:.1%} accurate. {verdict(rows)}"
+        opening += f" {coverage[name]}"
         blocks += [f"{textwrap.fill(opening, _LINE)}\n", to_markdown(readable(rows))]
     legend = LEGEND
     if tables["overview"]["evasion"].isna().any():

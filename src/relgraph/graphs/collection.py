@@ -62,15 +62,15 @@ class Graphs:
         if "importance" in self.table.columns:
             return self.table.read("importance")
         # Imported late, since reading a store needs neither numba nor torch.
-        out_degree = self.table.read("out_degree")
-        target, relevance = map(self.table.lists, ("target", "relevance"))
         if self.device is None:
             from relgraph.graphs.selection.cpu import statistics as on_cpu
 
-            return on_cpu.importance(out_degree, target, relevance)
+            return on_cpu.importance(
+                self.table.read("out_degree"), *map(self.table.lists, ("target", "relevance"))
+            )
         from relgraph.graphs.selection.device import statistics as on_device
 
-        return on_device.importance(out_degree, target, relevance, self.layout, self.device)
+        return on_device.importance(self.table, self.layout, self.device)
 
     @property
     def outer_edges(self) -> np.ndarray:

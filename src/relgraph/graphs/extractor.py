@@ -1,8 +1,10 @@
 """From a model and its inputs to relevance graphs."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,16 +19,16 @@ from relgraph.graphs.relevance.schemes import AlphaBeta, Gamma, Scheme
 from relgraph.graphs.relevance.survey import Surveys
 from relgraph.graphs.relevance.table import RULES
 from relgraph.graphs.relevance.weights import WeightCache
+from relgraph.graphs.resident import Resident
 from relgraph.graphs.selection.cpu.selector import KernelSelector
 from relgraph.graphs.selection.device.selector import TorchSelector
 from relgraph.graphs.selection.groups import Group, budgets, groups_of
-from relgraph.graphs.selection.kept import KeptEdges
+from relgraph.graphs.selection.kept import CPU, KeptEdges
 from relgraph.graphs.settings import DEPTHS, GAMMA, MAX_EDGES, RULE_NAMES, Depth, GraphSettings
 from relgraph.graphs.tracing.activations import ActivationRecorder, as_columns, pool
 from relgraph.graphs.tracing.tape import Observer, Tape, Value, as_model_input, record, trying_shape
 from relgraph.runtime import device_of, fitting_batch, undisturbed
 from relgraph.runtime.borrowing import for_evaluation
-from relgraph.storage.tables import MemoryTable
 
 _FEW_IMAGES = 4
 
@@ -38,6 +40,17 @@ class Trace:
     tape: Tape
     network: Network
     derivatives: Derivatives | None
+
+
+class _Probe(NamedTuple):
+    """What a trial on one shape of input shows."""
+
+    batch_size: int
+    n_kept: int
+    depth: int
+    reaches_input: bool
+    obstacle: str
+    rule: str
 
 
 class GraphExtractor:
@@ -84,21 +97,30 @@ class GraphExtractor:
         self._surveys = Surveys()
         self.model, self.depth, self.keep, self.alpha, self.rule = model, depth, keep, alpha, rule
         self._weights, self._kernel_selector = WeightCache(), KernelSelector()
-        self._batch_sizes: dict[tuple[tuple[int, ...], torch.device], int] = {}
+        self._probes: dict[tuple[tuple[int, ...], torch.device], _Probe] = {}
 
     def __call__(self, images: Tensor | np.ndarray) -> Graphs:
-        return self.extract(images)
+        graphs = self.extract(images)
+        if self.depth == "auto" and self._probe(images.shape[1:]).obstacle:
+            warnings.warn(self.coverage(images.shape[1:]), stacklevel=2)
+        return graphs
 
     def extract(
         self,
         images: Tensor | np.ndarray,
         layers: ActivationRecorder | None = None,
         nodes: bool = False,
+        stays: bool = False,
     ) -> Graphs:
-        """With the activations of `layers` and of `nodes` from the same forward pass, if asked."""
+        """With the activations of `layers` and of `nodes` from the same forward pass, if asked.
+
+        The result is in the host's memory, unless it `stays` on the model's device.
+        """
         if not len(images):
-            return self.extract(np.zeros((1, *images.shape[1:]), np.float32), layers, nodes)[:0]
-        size, columns = self.batch_size(images.shape[1:]), {}
+            blank = np.zeros((1, *images.shape[1:]), np.float32)
+            return self.extract(blank, layers, nodes)[:0]
+        size, home = self.batch_size(images.shape[1:]), device_of(self.model) if stays else CPU
+        columns: dict[str, Tensor] = {}
         with undisturbed():
             for start in range(0, len(images), size):
                 rows = slice(start, start + size)
@@ -106,7 +128,7 @@ class GraphExtractor:
                 network, n_kept = trace.network, sum(self.budgets(trace.network))
                 if start == 0:
                     layout = network.layout
-                    kept = KeptEdges.empty(len(images), layout.n_nodes, n_kept)
+                    kept = KeptEdges.empty(len(images), layout.n_nodes, n_kept, home)
                 elif network.layout != layout or n_kept != kept.targets.shape[1]:
                     raise UnsupportedModelError("the covered layers differ from input to input")
                 self.selector.fill(self.groups(trace), kept.rows(rows))
@@ -114,10 +136,12 @@ class GraphExtractor:
                 tensors |= {"node_activations": network.node_activations()} if nodes else {}
                 for name, values in (tensors | {"logits": network.logits}).items():
                     if start == 0:
-                        columns[name] = np.empty((len(images), values.shape[1]), np.float32)
-                    torch.from_numpy(columns[name][rows]).copy_(values.detach())
-        columns["prediction"] = columns["logits"].argmax(1)
-        return Graphs(MemoryTable(columns | kept.columns(layout.n_measured)), layout, self.device)
+                        columns[name] = kept.values.new_empty(len(images), values.shape[1])
+                    columns[name][rows].copy_(values.detach())
+                del trace, network  # or two batches' activations would be held at once
+            columns["prediction"] = columns["logits"].argmax(1)
+            table = Resident({**columns, **kept.columns(layout.n_measured)})
+        return Graphs(table, layout, self.device)
 
     def input_relevance(self, images: Tensor | np.ndarray) -> np.ndarray:
         """The relevance that reaches the deepest covered nodes: with depth="all", a heatmap."""
@@ -125,8 +149,8 @@ class GraphExtractor:
         size = self.batch_size(images.shape[1:])
         with undisturbed():
             for start in range(0, len(images), size):
-                trace = self.trace(images[start : start + size])
-                parts.append(list(self.at_ends(trace).values())[-1].cpu().numpy())
+                *_, deepest = self.at_ends(self.trace(images[start : start + size])).values()
+                parts.append(deepest.cpu().numpy())
         return np.concatenate(parts)
 
     def trace(self, images: Tensor | np.ndarray, observer: Observer | None = None) -> Trace:
@@ -195,22 +219,40 @@ class GraphExtractor:
 
     def batch_size(self, shape: Sequence[int]) -> int:
         """How many inputs of this shape are worked on at once."""
-        if (key := (tuple(shape), device_of(self.model))) not in self._batch_sizes:
+        return self._probe(shape).batch_size
+
+    def coverage(self, shape: Sequence[int]) -> str:
+        """Says how deep the graphs of such inputs go, by which rule, and what stops them."""
+        probe = self._probe(shape)
+        reach = f"stop at {probe.obstacle}, which has no rule" if probe.obstacle else ""
+        reach = "reach the input" if probe.reaches_input else reach or "stop before the input"
+        return (
+            f"Graphs cover {probe.depth} weighted layer{'s' * (probe.depth > 1)} and {reach}. They "
+            f"keep up to {probe.n_kept:,} edges, by the rule {probe.rule}."
+        )
+
+    def _probe(self, shape: Sequence[int]) -> _Probe:
+        if (key := (tuple(shape), device_of(self.model))) not in self._probes:
             with trying_shape(shape) as blank:
                 trace = self.trace(blank)
-            layers, n_kept = trace.network.layers, sum(self.budgets(trace.network))
-            formed = [layer.wiring.n_edges for layer in layers if not layer.wiring.is_factored]
+            network, n_kept = trace.network, sum(self.budgets(trace.network))
+            formed = [x.wiring.n_edges for x in network.layers if not x.wiring.is_factored]
             per_image = trace.tape.n_bytes // 2 + 8 * max(formed, default=0) + 8 * n_kept
             # A few images share the cost of reading the weights, which is worth more memory.
             few = min(_FEW_IMAGES, fitting_batch(1 + per_image // 6, key[1], 256))
-            self._batch_sizes[key] = max(few, fitting_batch(per_image, key[1], 256))
-        return self._batch_sizes[key]
+            size, is_whole = (
+                max(few, fitting_batch(per_image, key[1], 256)),
+                all(e.raw for e in network.ends),
+            )
+            facts = network.depth, is_whole, network.obstacle, self.rule_for(network)
+            self._probes[key] = _Probe(size, n_kept, *facts)
+        return self._probes[key]
 
 
 def why_no_graphs(model: nn.Module, settings: GraphSettings, shape: Sequence[int]) -> str:
     """Empty if the model has graphs. Any depth but "auto" was asked for, and must work."""
     try:
-        GraphExtractor(model, **settings.model_dump())(torch.zeros(0, *shape))
+        GraphExtractor(model, **settings.model_dump()).extract(torch.zeros(0, *shape))
     except UnsupportedModelError as error:
         if settings.depth != "auto":
             raise

@@ -1,20 +1,23 @@
 """How many edges two graphs share."""
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from relgraph.graphs.collection import Graphs
-from relgraph.graphs.selection.cpu import statistics as on_cpu
-from relgraph.graphs.selection.device import statistics as on_device
+from relgraph.graphs.resident import on_device
+from relgraph.graphs.selection.cpu import statistics as by_kernels
+from relgraph.graphs.selection.device import statistics as by_torch
 
 
-def edge_overlap(first: Graphs, second: Graphs) -> np.ndarray:
+def edge_overlap(first: Graphs, second: Graphs) -> Tensor:
     """Per input and layer of sources: twice the shared edges over both graphs' edges."""
-    one, other = ((g.table.read("out_degree"), g.table.lists("target")) for g in (first, second))
-    layout = first.layout
+    layout, tables = first.layout, (first.table, second.table)
     if second.device is None:
-        shared = on_cpu.count_shared(one, other, layout.n_nodes)
+        one, other = ((table.read("out_degree"), table.lists("target")) for table in tables)
+        shared = torch.from_numpy(by_kernels.count_shared(one, other, layout.n_nodes))
     else:
-        shared = on_device.count_shared(one, other, layout.n_nodes, second.device)
-    starts = layout.starts[: layout.n_measured_layers]
-    shared, *sizes = (np.add.reduceat(n, starts, 1, np.int32) for n in (shared, one[0], other[0]))
-    return np.asarray(((2 * shared + 1e-6) / (sum(sizes) + 1e-6)).astype(np.float32))
+        shared = by_torch.count_shared(*tables, layout, second.device)
+    degrees = [on_device(table, "out_degree", shared.device).int() for table in tables]
+    counts = torch.stack([2 * shared.int(), degrees[0] + degrees[1]])
+    by_layer = torch.stack([layer.sum(2) for layer in counts.split(layout.measured_sizes, 2)], 2)
+    return (by_layer[0] + 1e-6) / (by_layer[1] + 1e-6)

@@ -1,6 +1,7 @@
 """All that a guard makes of one batch: scores, the reasons for them, and the likeliest classes."""
 
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from torch import Tensor, as_tensor
@@ -11,6 +12,7 @@ from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.fitted import FittedDetector
 from relgraph.detectors.fused import reasons
 from relgraph.detectors.fused.detector import Fused
+from relgraph.detectors.fused.features import AnyBatch
 from relgraph.detectors.fused.reading import Reading
 from relgraph.runtime import undisturbed
 
@@ -28,15 +30,15 @@ class Assessment:
     def __init__(
         self, extractor: EvidenceExtractor, fitted: FittedDetector, images: Tensor
     ) -> None:
-        self._images, self._fitted, evidence = images, fitted, extractor(images)
-        self._table, self._reading = evidence.table, None
+        self._images, self._fitted, found = images, fitted, extractor.tensors(images)
+        self._table, self._reading = found.table, None
         if isinstance(fitted.detector, Fused):
-            measured = measuring.measure(fitted.detector, fitted.prepared, evidence)
-            self._reading = Reading.of(measured.features, fitted.state)
-            self.scores: np.ndarray = self._reading.scores.double().numpy()
+            features = fitted.detector.measure(cast(AnyBatch, found), fitted.prepared)
+            self._reading = Reading.of(features, fitted.state_on(found.device))
+            self.scores: np.ndarray = self._reading.scores.cpu().double().numpy()
             measuring.check_output(fitted.detector, "scores", self.scores, (len(images),))
         else:
-            self.scores = fitted.score(evidence)
+            self.scores = fitted.score(extractor.as_evidence(images, found))
         self.logits = self._table.read("logits")
         self.p_values, self.flagged = fitted.p_values(self.scores), fitted.flags(self.scores)
 
@@ -63,7 +65,7 @@ class Assessment:
             kind = next(iter(self._fitted.detector.kinds), "activations")
             return {kind: self.scores[rows] - np.median(self._fitted.calibration)}
         added = reasons.contributions(self._reading, as_tensor(rows))
-        return {kind: values.numpy() for kind, values in added.items()}
+        return {kind: values.cpu().numpy() for kind, values in added.items()}
 
     @cached_property
     def further_logits(self) -> dict[str, Tensor]:
@@ -74,7 +76,7 @@ class Assessment:
         for kind in (kind for kind in ("occlusion", "grad-cam") if kind in self._table.columns):
             found[kind] = as_tensor(self._table.read(kind))[:, None, :-1]
         if self._reading is not None and self._reading.witness_logits is not None:
-            found["witness"] = self._reading.witness_logits[:, None]
+            found["witness"] = self._reading.witness_logits[:, None].cpu()
         return found
 
     def _likeliest(self, rows: np.ndarray) -> np.ndarray:
@@ -91,5 +93,5 @@ class Assessment:
         darkest, brightest = self._images.flatten(2).aminmax(dim=2)
         is_foreign = ((brightest - darkest) < _BLANK).all(1)
         if self._reading is not None:
-            is_foreign |= reasons.is_foreign(self._reading)
+            is_foreign |= as_tensor(reasons.is_foreign(self._reading)).cpu()
         return np.asarray(is_foreign.numpy())

@@ -179,7 +179,7 @@ class Fitting:
         return {name: table.read(name) for name in table.columns}
 
     def _paths(self, batch: Table, index: int) -> Arrays:
-        return path_columns(self.extractor.graphs(batch.read("image")))
+        return path_columns(self.extractor.graphs.extract(batch.read("image")))
 
     @property
     def _entries(self) -> list[AttackEntry]:
@@ -196,7 +196,7 @@ class Fitting:
     def layout(self) -> Layout | None:
         if why_no_graphs(self.extractor.model, self.extractor.graph, self._shape):
             return None
-        return self.extractor.graphs(torch.zeros(0, *self._shape)).layout
+        return self.extractor.graphs.extract(torch.zeros(0, *self._shape)).layout
 
     @cached_property
     def _seconds(self) -> tuple[float, float]:

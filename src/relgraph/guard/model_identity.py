@@ -1,5 +1,6 @@
 """The model that a guard is for: wrapping it, and noticing when it is another."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch import nn
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.errors import InputError
 from relgraph.graphs.layout import Layout
+from relgraph.graphs.relevance.network import Network
+from relgraph.graphs.settings import Depth
 from relgraph.models.checks import TOLERANCE, refuse_batch_statistics, refuse_unrepeatable
 from relgraph.models.networks import Classifier
 from relgraph.runtime import device_of, predict_logits, undisturbed
@@ -48,20 +51,33 @@ def make_probes(model: nn.Module, shape: tuple[int, ...]) -> Arrays:
     return {"images": images.numpy(), "logits": predict_logits(model, images, _N_PROBES).numpy()}
 
 
-def refuse_another_model(
+def as_fitted(
     extractor: EvidenceExtractor, probes: Arrays, layout: Layout | None, path: str | Path
-) -> None:
+) -> EvidenceExtractor:
+    """Refuses another model. Graphs keep their depth, even where newer rules could go deeper."""
     refusal = f"{path} was fitted for another model, or for other weights"
     try:
         extractor.activations.batch_size(probes["images"].shape[1:])
-        sizes = layout and extractor.graphs.trace(probes["images"]).network.layout.sizes
+        depth = layout and _depth_with(layout, extractor, probes["images"])
     except InputError as error:
         raise InputError(f"{refusal}: {error}") from error
     refuse_unrepeatable(extractor.model, torch.from_numpy(probes["images"]), _N_PROBES)
-    if layout and sizes != layout.sizes:
+    if layout and depth is None:
         raise InputError(f"{refusal}: its layers have other sizes")
     if difference := _difference(extractor.model, probes, _N_PROBES):
         raise InputError(f"{refusal}: {difference}")
+    return replace(
+        extractor, graph=extractor.graph.model_copy(update={"depth": depth} if layout else {})
+    )
+
+
+def _depth_with(layout: Layout, extractor: EvidenceExtractor, images: np.ndarray) -> Depth | None:
+    trace = extractor.graphs.trace(images[:2])
+    if trace.network.layout.sizes == layout.sizes:
+        return extractor.graph.depth
+    fewer = range(1, min(trace.network.depth, len(layout.sizes)))
+    networks = (Network(trace.tape, trace.network.survey, depth) for depth in fewer)
+    return next((each.depth for each in networks if each.layout.sizes == layout.sizes), None)
 
 
 def refuse_another_witness(witness: nn.Module, probes: Arrays, path: str | Path) -> None:

@@ -20,8 +20,8 @@ from relgraph.graphs.settings import GraphSettings
 from relgraph.graphs.store import stored_layout
 from relgraph.guard.inputs.tensor_form import TensorForm
 from relgraph.guard.model_identity import (
+    as_fitted,
     make_probes,
-    refuse_another_model,
     refuse_another_witness,
     witness_preprocessing,
     wrap,
@@ -34,7 +34,7 @@ from relgraph.storage.header import Format
 from relgraph.storage.tensors import Arrays, read_tensors, under_prefix, with_prefix, write_tensors
 from relgraph.views.settings import View
 
-GUARD = Format("guard", 4, is_private=True)
+GUARD = Format("guard", 5, is_private=True)
 
 
 @dataclass(eq=False, repr=False)
@@ -113,13 +113,13 @@ class GuardState:
         extractor = EvidenceExtractor(
             classifier,
             method.needs,
-            GraphSettings(**header["graph"]),
+            GraphSettings(**{"max_edges": None} | header["graph"]),  # no budget until version 5
             [View(**view) for view in header["views"]],
             arrays["key"].tobytes(),
             _witness(header, arrays, classifier, witness, path),
             header.get("heatmap_depth"),
         )
-        refuse_another_model(extractor, probes, layout := stored_layout(header), path)
+        extractor = as_fitted(extractor, probes, layout := stored_layout(header), path)
         calibration, held_back = _records(header, arrays)
         detector = FittedDetector(method, prepared, state, calibration.scores, header["fpr"])
         records = calibration, held_back, header.get("class_names"), layout, profile

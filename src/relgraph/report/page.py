@@ -84,8 +84,7 @@ def _describe(run: Run, tables: Tables, folder: Path) -> Json:
         "n_seeds": tables["attacks"]["seed"].nunique(),
         "parts": np.bincount(run.dataset.read("part"), minlength=5).tolist(),
         "layout": run.layout,
-        "unsupported": run.graphs[CLEAN].header.get("unsupported"),
-        "graph": run.graphs[CLEAN].header["parameters"]["graph"],
+        "coverage": run.coverage,
         "libraries": run.graphs[CLEAN].header["libraries"],
     }
 

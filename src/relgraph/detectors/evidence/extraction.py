@@ -1,9 +1,9 @@
 """From images to evidence. A guard, an attacker and the pipeline's stages all run this."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 import torch
@@ -12,22 +12,20 @@ from torch import Tensor
 from relgraph.detectors.evidence.heatmaps import grad_cam, relevance_depth, relevance_map
 from relgraph.detectors.evidence.occlusion import look_again
 from relgraph.detectors.evidence.sets import Evidence
+from relgraph.detectors.evidence.tensors import Tensors
 from relgraph.detectors.evidence.texture import texture
 from relgraph.detectors.settings import LOOKS
 from relgraph.detectors.witness.networks import Witness
 from relgraph.errors import UnsupportedModelError
-from relgraph.graphs.collection import Graphs, layer_activations
 from relgraph.graphs.extractor import GraphExtractor, Trace
-from relgraph.graphs.layout import Layout
-from relgraph.graphs.overlap import edge_overlap
+from relgraph.graphs.resident import Resident
 from relgraph.graphs.settings import GraphSettings
 from relgraph.graphs.tracing.activations import ActivationRecorder, pool
 from relgraph.models.networks import Classifier
 from relgraph.runtime import device_of, undisturbed
 from relgraph.runtime.borrowing import for_evaluation
 from relgraph.runtime.precision import exact_float32
-from relgraph.storage.stopwatch import Stopwatch
-from relgraph.storage.tables import MemoryTable, OnDemand, SideBySide, Table
+from relgraph.storage.tables import OnDemand, Table
 from relgraph.views.comparison import Comparison
 from relgraph.views.drawing import draw_views, keyed_generators
 from relgraph.views.settings import OF_ACTIVATIONS, STATISTICS, View
@@ -56,32 +54,43 @@ class EvidenceExtractor:
         depth = relevance_depth(self.model, shape) if "occlusion" in self.needs else None
         return replace(self, heatmap_depth=depth)
 
-    @undisturbed()
     def __call__(self, images: Tensor) -> Evidence:
-        # One forward pass serves both the heatmap and the activations.
-        shares = self.heatmap_depth and "graphs" not in self.needs and len(images)
-        trace = self._relevance.trace(images, pool) if shares else None
-        evidence = self.without_views(images, trace)
-        if not (columns := self.further(images, evidence.table, Stopwatch(), trace)):
-            return evidence
-        return replace(evidence, table=SideBySide(evidence.table, MemoryTable(columns)))
+        return self.as_evidence(images, self.tensors(images))
+
+    def as_evidence(self, images: Tensor, found: Tensors) -> Evidence:
+        @undisturbed()
+        def node_activations() -> np.ndarray:
+            return self.graphs.trace(images).network.node_activations().cpu().numpy()
+
+        later = {"node_activations": node_activations, "image": lambda: images.cpu().numpy()}
+        return Evidence(OnDemand(found.table, later), found.layout, self.model)
 
     @undisturbed()
+    def tensors(self, images: Tensor) -> Tensors:
+        """The evidence, left on the model's device."""
+        if not len(images):  # a blank image gives a batch without rows its columns
+            blank = self.tensors(images.new_zeros(1, *images.shape[1:]))
+            return replace(blank, table=blank.table.select(slice(0)))
+        # One forward pass serves both the heatmap and the activations.
+        shares = self.heatmap_depth and "graphs" not in self.needs
+        trace = self._relevance.trace(images, pool) if shares else None
+        own = self._without_views(images, trace)
+        columns = cast(Resident, own.table).held
+        for work in self.further(images, own.table, trace).values():
+            columns = columns | work()
+        return replace(own, table=Resident(columns))
+
     def further(
-        self, images: Tensor, originals: Table, timed: Stopwatch, trace: Trace | None = None
-    ) -> dict[str, np.ndarray]:
-        """The columns beyond the images' own graphs and activations, which `originals` has."""
-        columns: dict[str, np.ndarray] = {}
-        if "views" in self.needs:
-            with timed("views", len(images)):
-                columns |= self.compare_views(images, originals)
-        # A blank image gives a batch without rows its columns.
-        given = images if len(images) else images.new_zeros(1, *images.shape[1:])
-        for name in (name for name in LOOKS if name in self.needs):
-            with timed(name, len(images)):
-                found = self.look(name, given.to(device_of(self.model)), trace)
-                columns[name] = found.cpu().numpy()[: len(images)]
-        return columns
+        self, images: Tensor, originals: Table, trace: Trace | None = None
+    ) -> dict[str, Callable[[], dict[str, Tensor]]]:
+        """The work for each need beyond the graphs and activations, which `originals` has."""
+
+        def look(name: str) -> dict[str, Tensor]:
+            return {name: self.look(name, images.to(device_of(self.model)), trace)}
+
+        work = {"views": partial(self._compare_views, images, originals)}
+        work |= {name: partial(look, name) for name in LOOKS}
+        return {need: undisturbed()(each) for need, each in work.items() if need in self.needs}
 
     def look(self, name: str, images: Tensor, trace: Trace | None = None) -> Tensor:
         """One of `LOOKS`. Gradients pass, as if the hidden window stood still."""
@@ -102,35 +111,30 @@ class EvidenceExtractor:
             raise UnsupportedModelError(f"this model has no heatmap for the evidence `{name}`")
         return heatmaps
 
-    def without_views(self, images: Tensor, trace: Trace | None = None) -> Evidence:
-        @undisturbed()
-        def node_activations() -> np.ndarray:
-            return self.graphs.trace(images).network.node_activations().cpu().numpy()
-
-        later = {"node_activations": node_activations, "image": lambda: images.cpu().numpy()}
+    def _without_views(self, images: Tensor, trace: Trace | None = None) -> Tensors:
+        device = device_of(self.model)
         if "graphs" not in self.needs:
-            recorder = self.activations
-            columns = (
-                recorder.columns([trace.tape], images.shape[1:]) if trace else recorder(images)
+            return Tensors(
+                Resident(self.activations.on_device(images, trace.tape if trace else None)),
+                None,
+                device,
             )
-            return Evidence(OnDemand(MemoryTable(columns), later), None, self.model)
-        graphs = self.graphs.extract(images, self.activations)
-        return Evidence(OnDemand(graphs.table, later), graphs.layout, self.model)
+        graphs = self.graphs.extract(images, self.activations, stays=True)
+        return Tensors(graphs.table, graphs.layout, device, graphs.device)
 
-    def compare_views(self, images: Tensor, originals: Table) -> dict[str, np.ndarray]:
+    def _compare_views(self, images: Tensor, originals: Table) -> dict[str, Tensor]:
         """The columns that compare `images` with their views."""
         count, device = len(images), device_of(self.model)
         generators, images = keyed_generators(images, self.key), images.to(device)
         with exact_float32():
-            drawn = list(draw_views(images, self.views, generators)) if count else [images]
-        together = self.without_views(torch.cat(drawn))
-        tables = [
-            together.table.select(np.arange(count) + at * count) for at in range(len(self.views))
-        ]
-        original, *views = (_Tensors(t, together.layout, self) for t in (originals, *tables))
-        comparison = Comparison(original, views)
+            together = self._without_views(
+                torch.cat(list(draw_views(images, self.views, generators)))
+            )
+        rows = np.arange(len(together.table)).reshape(-1, count)
+        views = [replace(together, table=together.table.select(own)) for own in rows]
+        comparison = Comparison(replace(together, table=originals), views)
         names = STATISTICS if "graphs" in self.needs else OF_ACTIVATIONS
-        return {f"view_{name}": getattr(comparison, name).cpu().numpy() for name in names}
+        return {f"view_{name}": getattr(comparison, name) for name in names}
 
     def predict_and_score(
         self, fitted: "FittedDetector", batches: Iterable[Tensor]
@@ -160,33 +164,7 @@ class EvidenceExtractor:
 
     @cached_property
     def _relevance(self) -> GraphExtractor:
-        """α = 1 leaves out the negative half, which costs as much and moves no window."""
-        return GraphExtractor(self.model, self.heatmap_depth or "all", alpha=1)
-
-
-@dataclass(frozen=True)
-class _Tensors:
-    """A batch's evidence on the model's device, as `Comparison` reads it."""
-
-    table: Table
-    layout: Layout | None
-    extractor: EvidenceExtractor
-
-    @property
-    def activations(self) -> list[Tensor]:
-        return list(map(self._tensor, layer_activations(self.table)))
-
-    @property
-    def degrees(self) -> Sequence[Tensor]:
-        return torch.split(self._tensor(self._graphs.degree), self._graphs.layout.measured_sizes, 1)
-
-    def overlap(self, other: Self) -> Tensor:
-        return torch.from_numpy(edge_overlap(self._graphs, other._graphs))
-
-    @cached_property
-    def _graphs(self) -> Graphs:
-        assert self.layout is not None
-        return Graphs(self.table, self.layout, self.extractor.graphs.device)
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(device_of(self.extractor.model))
+        """α = 1 leaves out the negative half, which moves no window."""
+        return GraphExtractor(
+            self.model, self.heatmap_depth or "all", alpha=1, gamma=self.graph.gamma
+        )

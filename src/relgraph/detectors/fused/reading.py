@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, as_tensor
 
 from relgraph.attacks.threat import MISCLASSIFICATION
-from relgraph.detectors.base import State
 from relgraph.detectors.fused import opinion
 from relgraph.detectors.fused.features import CHANGES, LEAD, LOGITS, OPINION, SUMMARY
 from relgraph.detectors.fused.floor import with_floor
@@ -28,9 +27,9 @@ class Reading:
     """Empty while it is being fitted, when only what comes before `inputs` can be read."""
 
     @classmethod
-    def of(cls, blocks: Features, state: State) -> Self:
+    def of(cls, blocks: Features, state: Features) -> Self:
         device = as_tensor(next(iter(blocks.values()))).device
-        fitted = {name: torch.from_numpy(array).to(device) for name, array in state.items()}
+        fitted = {name: as_tensor(array).to(device) for name, array in state.items()}
         logits = opinion.probed(as_tensor(blocks[OPINION]), fitted) if OPINION in blocks else None
         return cls(blocks, logits, fitted)
 

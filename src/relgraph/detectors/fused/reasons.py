@@ -35,12 +35,13 @@ def contributions(reading: Reading, rows: Tensor) -> dict[str, Tensor]:
         torch.column_stack([reading.inputs, reading.doubts])[rows],
     )
     # Before version 4, only the means over all fitted inputs were kept.
-    means = fitted["mean"], fitted.get("floor/centre", torch.zeros(()))[None]
+    means = fitted["mean"], fitted.get("floor/centre", own.new_zeros(()))[None]
     usual = fitted.get("usual", torch.cat(means))
     is_in = (torch.arange(2 ** len(kinds))[:, None] >> torch.arange(len(kinds)) & 1).bool()
-    mixed = own.where(is_in[:, None, list(map(kinds.index, of_column))], usual).flatten(0, 1)
+    is_own = is_in[:, None, list(map(kinds.index, of_column))].to(own.device)
+    mixed = own.where(is_own, usual).flatten(0, 1)
     scores = reading.score(mixed[:, :-1], mixed[:, -1]).view(len(is_in), len(own))
     n_others = is_in.sum(1, keepdim=True) - is_in.long()
     n_alike = torch.tensor([math.comb(len(kinds) - 1, size) for size in range(len(kinds))])
     weights = (2.0 * is_in - 1) / (len(kinds) * n_alike[n_others])
-    return dict(zip(kinds, weights.T @ scores, strict=True))
+    return dict(zip(kinds, weights.T.to(scores.device) @ scores, strict=True))

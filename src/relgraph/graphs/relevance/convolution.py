@@ -116,25 +116,25 @@ class Convolution(Weighted):
         return Factored(inputs, weight, scales.flatten(1))
 
     def packed(self, weights: Weights) -> Packed | None:
-        def pack() -> Packed:
-            height, width = self.inputs[0].shape[2:]
-            weight = self._live(weights.whole)
-            if self._reads_rows:
-                ((down, across), _, (apart, _), _), (_, _, *sides) = (
-                    self._geometry,
-                    self.output.shape,
-                )
-                taps = np.arange(self.weight.shape[2]) * apart
-                row, y, x = np.ix_(taps, np.arange(sides[0]) * down, np.arange(sides[1]) * across)
-                reads = ((row + y) * (width + sum(self._margins[:2])) + x) * self.weight.shape[1]
-                weight = weights.whole.permute(0, 2, 3, 1).flatten(2)
-                return Packed(weight, weights.bias, reads.reshape(len(taps), -1))
-            starts = torch.arange(height * width) * whole_blocks(self.weight.shape[1])
-            reads = self._patches(self._padded(starts.view(1, 1, height, width) + 1))[0, 0].T - 1
-            return Packed(weight.flatten(1, 2), weights.bias, reads.numpy())
+        if self._groups > 1 or (self.weight.shape[1] < _FEW_CHANNELS and not self._reads_rows):
+            return None
+        pack = self._pack_rows if self._reads_rows else self._pack_taps
+        return weights.form("packed", self._outline, lambda: pack(weights))
 
-        suits = self._groups == 1 and (self._reads_rows or self.weight.shape[1] >= _FEW_CHANNELS)
-        return weights.form("packed", self._outline, pack) if suits else None
+    def _pack_taps(self, weights: Weights) -> Packed:
+        height, width = self.inputs[0].shape[2:]
+        starts = torch.arange(height * width) * whole_blocks(self.weight.shape[1])
+        reads = self._patches(self._padded(starts.view(1, 1, height, width) + 1))[0, 0].T - 1
+        return Packed(self._live(weights.whole).flatten(1, 2), weights.bias, reads.numpy())
+
+    def _pack_rows(self, weights: Weights) -> Packed:
+        (down, across), _, (apart, _), _ = self._geometry
+        sizes = self.weight.shape[2], *self.output.shape[2:]
+        tap, y, x = np.ix_(*map(np.arange, sizes))
+        width = self.inputs[0].shape[3] + sum(self._margins[:2])
+        reads = ((tap * apart + y * down) * width + x * across) * self.weight.shape[1]
+        weight = weights.whole.permute(0, 2, 3, 1).flatten(2)
+        return Packed(weight, weights.bias, reads.reshape(sizes[0], -1))
 
     @property
     def _reads_rows(self) -> bool:
@@ -153,7 +153,7 @@ class Convolution(Weighted):
         return left, left + right, top, top + below + math.ceil(WIDTH / self.inputs[0].shape[3])
 
     def packed_inputs(self) -> Tensor:
-        maps = self.inputs[0].read().permute(0, 2, 3, 1)
+        maps = self.inputs[0].read().float().permute(0, 2, 3, 1)
         return functional.pad(maps, (0, 0, *self._margins)) if self._reads_rows else in_blocks(maps)
 
     def unpacked(self, shares: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # Added to every |z|, so that where all are zero the shares are equal and nothing is lost.
 TINY = 1e-12
 _MOVES = vocabulary.RESHAPES | vocabulary.REARRANGEMENTS | vocabulary.SELECTIONS
+_SPREADS = {"norm", "linalg_norm", "linalg_vector_norm", "var", "std"}
 
 
 class NoRuleError(Exception):
@@ -195,5 +196,9 @@ def is_softmax(value: Value) -> bool:
 
 
 def _is_gate(value: Value) -> bool:
+    """Where its shape does not tell, as on a map of one position."""
     made = maker(value, _MOVES - (repeats := {"expand", "expand_as"}))
-    return made is not None and made.name in {*vocabulary.GATES, *repeats, "softmax"}
+    if made is not None and made.name in {*vocabulary.GATES, *repeats, "softmax"}:
+        return True
+    made = maker(value, _MOVES | vocabulary.ELEMENTWISE)
+    return made is not None and made.name in _SPREADS

@@ -11,7 +11,7 @@ from relgraph.graphs.relevance.edges import Edges, Wiring
 from relgraph.graphs.relevance.pooling import pooled_axes, pooled_labels
 from relgraph.graphs.relevance.rules import TINY, Layer, NoRuleError, two_inputs
 from relgraph.graphs.relevance.schemes import Scheme
-from relgraph.graphs.tracing.placement import NO_LABEL, numbered, with_rank
+from relgraph.graphs.tracing.placement import NO_LABEL, distinctly_numbered, numbered, with_rank
 from relgraph.graphs.tracing.tape import Call, Value
 
 
@@ -97,6 +97,9 @@ class Reduction(Merge):
 
     def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
         return pooled_labels(self, incoming[0])
+
+    def own_nodes(self) -> np.ndarray:
+        return distinctly_numbered(self.merged([self.inputs[0].placement.nodes]))
 
     def merged(self, incoming: list[np.ndarray]) -> np.ndarray:
         labels = np.broadcast_to(incoming[0], self.inputs[0].placement.nodes.shape)

@@ -1,49 +1,54 @@
 """Room for the kept edges of many images, which a selector fills."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from relgraph.storage.tables import Column, Ragged
+from relgraph.storage.tables import Ragged
 
-Adjacency = tuple[np.ndarray, Ragged]
-"""Some graphs' out-degrees, and their targets."""
+CPU = torch.device("cpu")
 
 
 class KeptEdges(NamedTuple):
     """Row i of `targets` and `values` starts with `counts[i]` edges, by source and target."""
 
-    out_degree: np.ndarray
-    degree: np.ndarray
-    targets: np.ndarray
-    values: np.ndarray
-    counts: np.ndarray
+    out_degree: Tensor
+    degree: Tensor
+    targets: Tensor
+    values: Tensor
+    counts: Tensor
 
     @classmethod
-    def empty(cls, n_images: int, n_nodes: int, capacity: int) -> Self:
-        return cls(
-            np.zeros((n_images, n_nodes), np.int32),
-            np.zeros((n_images, n_nodes), np.int32),
-            np.empty((n_images, capacity), np.int32),
-            np.empty((n_images, capacity), np.float32),
-            np.zeros(n_images, np.int64),
+    def empty(cls, n_images: int, n_nodes: int, capacity: int, device: torch.device = CPU) -> Self:
+        counts = torch.zeros(n_images, dtype=torch.int64, device=device)
+        degrees = counts.new_zeros((2, n_images, n_nodes), dtype=torch.int32)
+        lists = (
+            counts.new_empty(n_images, capacity, dtype=t) for t in (torch.int32, torch.float32)
         )
+        return cls(degrees[0], degrees[1], next(lists), next(lists), counts)
 
     def rows(self, images: slice) -> "KeptEdges":
         return KeptEdges(*(array[images] for array in self))
 
-    def columns(self, n_measured: int) -> dict[str, Column]:
-        """Close the gaps that short lists leave, in place."""
-        capacity = self.targets.shape[1]
-        offsets = np.concatenate([[0], np.cumsum(self.counts)])
-        flat = self.targets.reshape(-1), self.values.reshape(-1)
-        for image in np.flatnonzero(offsets[:-1] != capacity * np.arange(len(self.counts))):
-            for array in flat:
-                edges = array[image * capacity : image * capacity + self.counts[image]]
-                array[offsets[image] : offsets[image + 1]] = edges
-        return {
-            "out_degree": self.out_degree[:, :n_measured],
-            "degree": self.degree[:, :n_measured],
-            "target": Ragged(flat[0][: offsets[-1]], offsets),
-            "relevance": Ragged(flat[1][: offsets[-1]], offsets),
-        }
+    def columns(self, n_measured: int) -> dict[str, Tensor | Ragged]:
+        """Without the gaps that short lists leave."""
+        counts = self.counts.cpu().numpy()
+        targets, values = (
+            Ragged.from_lengths(cast(np.ndarray, self._closed_up(rows, counts)), counts)
+            for rows in (self.targets, self.values)
+        )
+        degrees = {name: getattr(self, name)[:, :n_measured] for name in ("out_degree", "degree")}
+        return degrees | {"target": targets, "relevance": values}
+
+    def _closed_up(self, rows: Tensor, counts: np.ndarray) -> Tensor:
+        capacity = rows.shape[1]
+        if not rows.is_cpu:
+            return rows[torch.arange(capacity, device=rows.device) < self.counts[:, None]]
+        # In place, since these may be the lists of a whole dataset.
+        flat, offsets = rows.numpy().reshape(-1), np.cumsum(counts) - counts
+        for image in np.flatnonzero(offsets != capacity * np.arange(len(counts))):
+            edges = flat[image * capacity :][: counts[image]]
+            flat[offsets[image] :][: len(edges)] = edges
+        return rows.view(-1)[: counts.sum()]

@@ -1,6 +1,6 @@
 """The activations of a model's layers, which most detectors read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -49,17 +49,18 @@ class ActivationRecorder:
 
     def __call__(self, images: Tensor | np.ndarray) -> dict[str, np.ndarray]:
         """The columns `logits`, `prediction`, and `layer_0` onward."""
-        if not len(images):
-            blank = self(torch.zeros(1, *images.shape[1:]))
-            return {name: column[:0] for name, column in blank.items()}
-        size = self.batch_size(images.shape[1:])
-        tapes = (self.trace(images[start : start + size]) for start in range(0, len(images), size))
-        return self.columns(tapes, images.shape[1:])
+        return {name: values.cpu().numpy() for name, values in self.on_device(images).items()}
 
     @undisturbed()
-    def columns(self, tapes: Iterable[Tape], shape: Sequence[int]) -> dict[str, np.ndarray]:
-        parts = [[layer.cpu().numpy() for layer in self.layers(tape, shape)] for tape in tapes]
-        layers = [np.concatenate(layer) for layer in zip(*parts, strict=True)]
+    def on_device(self, images: Tensor | np.ndarray, tape: Tape | None = None) -> dict[str, Tensor]:
+        """The same as tensors. A `tape` of these images spares the forward pass."""
+        if not len(images):
+            blank = self.on_device(torch.zeros(1, *images.shape[1:]))
+            return {name: column[:0] for name, column in blank.items()}
+        shape, size = images.shape[1:], self.batch_size(images.shape[1:])
+        tapes = (self.trace(images[start : start + size]) for start in range(0, len(images), size))
+        parts = [self.layers(each, shape) for each in ([tape] if tape else tapes)]
+        layers = [torch.cat(layer) for layer in zip(*parts, strict=True)]
         return as_columns(layers) | {"logits": layers[-1], "prediction": layers[-1].argmax(1)}
 
     def trace(self, images: Tensor | np.ndarray) -> Tape:

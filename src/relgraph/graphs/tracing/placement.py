@@ -91,16 +91,17 @@ def with_rank(labels: np.ndarray, rank: int) -> np.ndarray:
 
 
 def numbered(combinations: np.ndarray) -> np.ndarray:
-    """New labels from 0, for the combinations of old ones that the last axis lists.
+    """As `distinctly_numbered`, but along a single axis every channel gets its own label."""
+    if sum(size > 1 for size in combinations.shape[:-1]) > 1:
+        return distinctly_numbered(combinations)
+    return np.arange(combinations[..., 0].size).reshape(combinations.shape[:-1])
 
-    Along a single axis of channels each gets its own. Otherwise equal combinations share one.
-    """
-    shape = combinations.shape[:-1]
-    if sum(size > 1 for size in shape) <= 1:
-        return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+
+def distinctly_numbered(combinations: np.ndarray) -> np.ndarray:
+    """New labels from 0, one for each combination of old ones that the last axis lists."""
     rows = combinations.reshape(-1, combinations.shape[-1])
     _, first, inverse = np.unique(rows, return_index=True, return_inverse=True, axis=0)
-    return np.asarray(first.argsort().argsort()[inverse].reshape(shape))
+    return np.asarray(first.argsort().argsort()[inverse].reshape(combinations.shape[:-1]))
 
 
 def as_tensor(labels: np.ndarray, shape: Sequence[int], device: torch.device) -> Tensor:
@@ -115,4 +116,4 @@ def from_tensor(moved: Tensor) -> np.ndarray:
         if labels.shape[axis] > 1:
             highest = labels.amax(axis, keepdim=True)
             labels = labels if (labels * (highest - labels)).any() else highest
-    return labels.long().cpu().numpy() + NO_LABEL
+    return (labels.long() + NO_LABEL).cpu().numpy()

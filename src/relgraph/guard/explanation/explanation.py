@@ -57,7 +57,11 @@ class Explanation:
     @cached_property
     def graph(self) -> Graphs | None:
         """The image's whole relevance graph, where the model has one."""
-        return None if self._guard.layout is None else self._guard.extractor.graphs(self._image)
+        return (
+            None
+            if self._guard.layout is None
+            else self._guard.extractor.graphs.extract(self._image)
+        )
 
     def __str__(self) -> str:
         added = ", ".join(f"{kind} {value:+.1f}" for kind, value in self.contributions.items())

@@ -99,7 +99,7 @@ def _variants(study: str, experiment: Experiment) -> Iterator[tuple[str, Experim
         return base.model_copy(update={section: getattr(base, section).model_copy(update=update)})
 
     if study == "rules":
-        yield from ((rule, changed("graph", rule=rule)) for rule in RULE_NAMES)
+        yield from ((rule, changed("graph", rule=rule)) for rule in RULE_NAMES if rule != "auto")
     elif study == "keep":
         yield from ((str(keep), changed("graph", keep=keep)) for keep in _KEEPS)
     elif study == "ablation":

@@ -23,6 +23,7 @@ def extract_graph_shard(task: Task[ExtractGraphs]) -> None:
     unsupported = why_no_graphs(model, given.graph, shape := image_shape(inputs))
     extractor = None if unsupported else GraphExtractor(model, **given.graph.model_dump())
     fields = task.provenance | {"layout": None, "time": timed.totals, "unsupported": unsupported}
+    fields["coverage"] = extractor.coverage(shape) if extractor else ""
     with (
         write_shard(task.outputs["graphs"], GRAPH_STORE, fields) as graph_shard,
         write_shard(task.outputs["activations"], ACTIVATIONS, task.provenance) as activation_shard,
@@ -38,7 +39,9 @@ def extract_graph_shard(task: Task[ExtractGraphs]) -> None:
             if extractor is not None:
                 is_whole = not given.degrees_only
                 with timed("graphs", len(batch)):
-                    graphs = extractor.extract(images, recorder if is_whole else None, is_whole)
+                    graphs = extractor.extract(
+                        images, recorder if is_whole else None, is_whole, stays=True
+                    )
                 with timed("importance", len(batch)):
                     columns = stored_columns(graphs) if is_whole else degree_columns(graphs)
                 made, graph_shard.fields["layout"] = graphs.table, asdict(graphs.layout)

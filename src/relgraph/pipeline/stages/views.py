@@ -1,9 +1,10 @@
 """The view stage: one shard of the evidence that takes a further look at each input."""
 
+import numpy as np
 import torch
 
 from relgraph.detectors.evidence.worthwhile import worthwhile
-from relgraph.detectors.settings import IF_POSSIBLE
+from relgraph.detectors.settings import IF_POSSIBLE, LOOKS
 from relgraph.graphs.settings import GraphSettings
 from relgraph.graphs.store import ACTIVATIONS, open_graphs
 from relgraph.pipeline.stages.extractor import extractor_for
@@ -33,9 +34,13 @@ def compare_view_shard(task: Task[CompareViews]) -> None:
     with write_shard(task.outputs["views"], VIEWS, fields) as shard:
         for batch in inputs.batches(extractor.batch_size(image_shape(inputs)), empty_first=True):
             images = torch.from_numpy(batch.read("image"))
-            columns = (
-                extractor.further(images, batch, timed)
-                if given.images
-                else extractor(images).statistics()
-            )
+            if given.images and len(images):
+                columns = dict[str, np.ndarray]()
+                for need, work in extractor.further(images, batch).items():
+                    with timed(need, len(images)):
+                        columns |= {name: values.cpu().numpy() for name, values in work().items()}
+            else:
+                found = extractor(images).statistics()
+                further = [name for name in found if name in LOOKS or name.startswith("view_")]
+                columns = {name: found[name] for name in (further if given.images else found)}
             shard.append(columns or {"label": batch.read("label")})

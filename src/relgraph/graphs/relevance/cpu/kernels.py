@@ -147,8 +147,8 @@ def share_out(
         last = min(first + n_rows_at_once, n_rows)
         for block in range(len(scales)):
             for row in range(first, last):
-                for lane in range(WIDTH * wants_edges):
-                    store(scratch, lane * WIDTH, zero)
+                for at in range(0, _BLOCK * wants_edges, WIDTH):
+                    store(scratch, at, zero)
                 for tile in range(0, n_positions, TILE):
                     for tap in range(n_taps):
                         weights_at = ((read_block * len(scales) + block) * n_taps + tap) * _BLOCK
@@ -174,10 +174,10 @@ def share_out(
                                     so_far = load(scratch, lane * WIDTH)
                                     store(scratch, lane * WIDTH, so_far + products * scale)
                             store(shares, at, total)
-                for lane in range(WIDTH * wants_edges):
-                    output = (row * len(scales) + block) * WIDTH + lane
+                for k in range(WIDTH * wants_edges):
+                    output = (row * len(scales) + block) * WIDTH + k
                     store(
                         edges,
                         (output * len(weights) + read_block) * WIDTH,
-                        load(scratch, lane * WIDTH),
+                        load(scratch, k * WIDTH),
                     )

@@ -36,7 +36,7 @@ class Sharing:
     ) -> None:
         self._packed, self._shape = packed, inputs.shape
         self._inputs = inputs.detach().contiguous().flatten(1).numpy()
-        self._n_places = math.prod(relevance.shape[:2])
+        self._n_places: int = len(relevance) * relevance.shape[1]
         self._scales = _empty(len(packed.forward), self._n_places, 2, WIDTH)
         numbers = (scheme.alpha, 0) if isinstance(scheme, AlphaBeta) else (0, scheme.gamma)
         layer = self._inputs, packed.forward, packed.bias, packed.reads, packed.n_inputs
@@ -47,8 +47,10 @@ class Sharing:
     @property
     def positive_scales(self) -> Tensor:
         """As `Scheme.positive_scales`, with a row for each place. Both scales have one sign."""
-        above, below = torch.from_numpy(self._scales).permute(2, 1, 0, 3)
-        return (above.relu() + below.clamp(max=0)).flatten(1)[:, : self._packed.n_outputs]
+        both = torch.from_numpy(self._scales).transpose(0, 1)
+        return (both[:, :, 0].relu() + both[:, :, 1].clamp(max=0)).flatten(1)[
+            :, : self._packed.n_outputs
+        ]
 
     def share_out(self, with_edges: bool) -> tuple[Tensor, Tensor]:
         """The inputs' relevance, and if asked each row's edges, as (rows, outputs, inputs)."""
@@ -84,4 +86,4 @@ def in_blocks(values: Tensor) -> Tensor:
 
 def _empty(*shape: int) -> np.ndarray:
     """From numpy, which asks for huge pages. Those cost far less than torch's to touch first."""
-    return aligned_floats(math.prod(shape)).reshape(shape)
+    return np.reshape(aligned_floats(math.prod(shape)), shape)

@@ -32,10 +32,10 @@ class KernelSelector:
         # As if each column were a node, so that the lists get columns for targets.
         columns = np.arange(widest, dtype=np.int32)
         self._append(group, budget, columns, np.zeros(n_rows, np.int64), 0, kept)
-        places = kept.targets.astype(np.int64)
-        for row, counts, total in zip(places, kept.out_degree, kept.counts, strict=True):
+        places = kept.targets.numpy().astype(np.int64)
+        for row, counts, total in zip(places, kept.out_degree.numpy(), kept.counts, strict=True):
             row[:total] += np.repeat(group.row_starts[:-1], counts[:n_rows])
-        return torch.from_numpy(places), torch.from_numpy(kept.values)
+        return torch.from_numpy(places), kept.values
 
     def _append(
         self,
@@ -57,10 +57,10 @@ class KernelSelector:
         sizes = np.column_stack([group.shapes, group.shapes.prod(1)])
         blocks = np.column_stack([group.shapes, np.cumsum(sizes, 0) - sizes])
         arguments = blocks, inputs, weights, scales, peaks, targets, starts, budget, first_source
-        n_images = len(kept.counts)
+        n_images, lists = len(kept.counts), [tensor.numpy() for tensor in kept]
         guess = self._cutoffs.setdefault(group.first_source, np.zeros(1, np.float32))
         over_images(
-            lambda *rows: select_edges(*arguments, guess, *kept, *rows),
+            lambda *rows: select_edges(*arguments, guess, *lists, *rows),
             n_images,
             n_images * (budget + group.row_starts[-1] // _SCANNED_PER_KEPT),
         )

@@ -13,9 +13,10 @@ from relgraph.graphs.compiled.vectors import (
     store,
     total,
 )
-from relgraph.graphs.selection.kept import Adjacency
 from relgraph.storage.tables import Ragged
 
+Adjacency = tuple[np.ndarray, Ragged]
+"""Some graphs' out-degrees, and their targets."""
 _EDGES_PER_STEP = 1 << 17
 
 

@@ -40,7 +40,7 @@ class TorchSelector:
         )
         results = out_degree, out_degree - in_degree, *packed, is_kept.sum(1)
         for array, result in zip(kept, results, strict=True):
-            torch.from_numpy(array).copy_(result)
+            array.copy_(result)
 
     @torch.no_grad()
     def strongest(self, group: Group, budget: int) -> tuple[Tensor, Tensor]:

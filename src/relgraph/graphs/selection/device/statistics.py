@@ -10,23 +10,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from relgraph.graphs.layout import Layout
-from relgraph.graphs.selection.kept import Adjacency
+from relgraph.graphs.resident import Resident, on_device
 from relgraph.runtime import fitting_batch
-from relgraph.storage.tables import Ragged
+from relgraph.storage.tables import Ragged, Table
 
 _BYTES_PER_EDGE = 256  # with the lanes that importance takes at the least
 
 
-def importance(
-    out_degree: np.ndarray, target: Ragged, relevance: Ragged, layout: Layout, device: torch.device
-) -> np.ndarray:
+def importance(table: Table, layout: Layout, device: torch.device) -> np.ndarray:
     """A max-product sweep, a layer of sources at a time, with a lane for each origin."""
-    result = np.zeros(out_degree.shape, np.float32)
-    for rows in _in_batches(target, layout.n_nodes, device):
-        ends = _edge_ends(out_degree[rows], target[rows], device)
-        decay = torch.exp2(-torch.tensor(relevance[rows].values, device=device))
-        result[rows] = _measure(*ends, decay, len(rows), layout).cpu().numpy()
-    return result
+    parts = [np.zeros((0, layout.n_measured), np.float32)]
+    for rows in _in_batches(table, layout, device):
+        batch = table.select(rows)
+        decay = torch.exp2(-on_device(batch, "relevance", device).values)
+        parts.append(_measure(*_edge_ends(batch, device), decay, len(batch), layout).cpu().numpy())
+    return np.concatenate(parts)
 
 
 def _measure(
@@ -60,38 +58,34 @@ def _measure(
     return total.view(n_images, n_nodes)
 
 
-def _in_batches(target: Ragged, n_nodes: int, device: torch.device) -> Iterator[np.ndarray]:
-    """The rows of each batch."""
-    longest = int(target.lengths.max(initial=0))
-    size = fitting_batch(_BYTES_PER_EDGE * (longest + n_nodes), device, 256)
-    for start in range(0, len(target), size):
-        yield np.arange(start, min(start + size, len(target)))
+def _in_batches(table: Table, layout: Layout, device: torch.device) -> Iterator[slice]:
+    lists = table.held["target"] if isinstance(table, Resident) else table.lists("target")
+    longest = int(cast(Ragged, lists).lengths.max(initial=0))
+    size = fitting_batch(_BYTES_PER_EDGE * (longest + layout.n_nodes), device, 256)
+    return (slice(start, start + size) for start in range(0, len(table), size))
 
 
-def _edge_ends(
-    out_degree: np.ndarray, target: Ragged, device: torch.device
-) -> tuple[Tensor, Tensor, Tensor]:
+def _edge_ends(table: Table, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The image, source and target of every edge, in that order."""
-    counts, targets = (torch.tensor(a, device=device).long() for a in (out_degree, target.values))
+    counts = on_device(table, "out_degree", device).long()
+    targets = on_device(table, "target", device).values.long()
     owners = torch.repeat_interleave(counts.flatten(), output_size=len(targets))
     return owners // counts.shape[1], owners % counts.shape[1], targets
 
 
-def count_shared(
-    first: Adjacency, second: Adjacency, n_nodes: int, device: torch.device
-) -> np.ndarray:
+def count_shared(first: Table, second: Table, layout: Layout, device: torch.device) -> Tensor:
     """For each image and source, by searching one graph's sorted edges for the other's."""
-    shared = np.zeros(first[0].shape, np.int32)
-    for rows in _in_batches(first[1], n_nodes, device):
-        keys, other = (
-            _keys(counts[rows], ends[rows], n_nodes, device) for counts, ends in (first, second)
-        )
+    shared = torch.zeros(len(first), layout.n_measured, dtype=torch.int64, device=device)
+    for rows in _in_batches(first, layout, device):
+        keys, other = (_keys(table.select(rows), layout, device) for table in (first, second))
         found = functional.pad(other, (0, 1), value=-1)[torch.searchsorted(other, keys)] == keys
-        counts = keys.new_zeros(shared[rows].size).index_add_(0, keys // n_nodes, found.long())
-        shared[rows] = counts.view(len(rows), -1).cpu().numpy()
+        counts = keys.new_zeros(shared[rows].numel()).index_add_(
+            0, keys // layout.n_nodes, found.long()
+        )
+        shared[rows] = counts.view(-1, layout.n_measured)
     return shared
 
 
-def _keys(out_degree: np.ndarray, target: Ragged, n_nodes: int, device: torch.device) -> Tensor:
-    images, sources, targets = _edge_ends(out_degree, target, device)
-    return cast(Tensor, (images * out_degree.shape[1] + sources) * n_nodes + targets)
+def _keys(table: Table, layout: Layout, device: torch.device) -> Tensor:
+    images, sources, targets = _edge_ends(table, device)
+    return (images * layout.n_measured + sources) * layout.n_nodes + targets
