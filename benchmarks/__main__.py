@@ -13,6 +13,7 @@ from benchmarks import (
     large_fit,
     pipeline,
     service,
+    stages,
     stores,
     wsr,
 )
@@ -26,6 +27,7 @@ PARTS = {
     "wsr": wsr.scoring,
     "attacks": attacks.against_torchattacks,
     "engine": engine.against_peers,
+    "stages": stages.in_passes,
     "store": stores.writing_and_reading,
     "guard": guards.tensors,
     "files": guards.files,

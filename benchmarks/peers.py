@@ -1,6 +1,5 @@
 """What the graph engine is timed against."""
 
-import copy
 import math
 from collections.abc import Callable
 
@@ -12,8 +11,6 @@ from zennit.layer import Sum
 from zennit.rules import AlphaBeta, Gamma, Norm, Pass
 from zennit.torchvision import ResNetCanonizer
 from zennit.types import Activation, AvgPool, BatchNorm, Linear
-
-from relgraph.graphs.relevance.weights import channels_last
 
 
 def zennit_heatmap(model: nn.Module, gamma: float | None = None) -> Callable[[Tensor], Tensor]:
@@ -50,30 +47,3 @@ def dense_topk(model: nn.Sequential, inputs: Tensor, keep: float) -> Tensor:
         flat = torch.cat(edges, 1)
         kept.append(flat.topk(math.floor(keep * flat.shape[1]), sorted=False).indices)
     return torch.cat(kept).cpu()
-
-
-def matrix_products(model: nn.Module, inputs: Tensor) -> Callable[[], object]:
-    """What αβ needs: z⁺ and z⁻ of each layer, and both back through all but the first.
-
-    A convolution's edges also take both weight gradients.
-    """
-    calls = []
-
-    def note(layer: nn.Module, given: tuple[Tensor], _: Tensor) -> None:
-        calls.append((layer, channels_last(torch.rand_like(given[0])).requires_grad_(bool(calls))))
-
-    for module in (twin := copy.deepcopy(model)).modules():
-        if isinstance(module, nn.Linear | nn.Conv2d):
-            module.register_forward_hook(note)
-    with torch.no_grad():
-        twin(inputs)
-
-    def multiply() -> object:
-        for layer, below in calls * 2:
-            layer.weight.requires_grad_(isinstance(layer, nn.Conv2d))
-            total = layer.forward(below)
-            if wanted := [tensor for tensor in (below, layer.weight) if tensor.requires_grad]:
-                total = torch.autograd.grad(total, wanted, total.detach())[0]
-        return total.cpu()
-
-    return multiply

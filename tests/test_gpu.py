@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch import nn
 
+from benchmarks.gpu import sections
 from relgraph import GraphExtractor, Guard, RelgraphError
 from relgraph.adaptive.attack import evade
 from relgraph.adaptive.settings import AdaptiveSettings
@@ -173,16 +174,13 @@ def test_a_guard_scores_as_on_the_cpu(gpu, tmp_path):
     np.testing.assert_allclose(found.score, digit_guard().scan(images[700:730]).score, atol=0.1)
 
 
-def test_a_scan_leaves_edges_on_the_device_and_scores_there(gpu, tmp_path, monkeypatch):
-    model, images, _ = digit_model()
-    digit_guard().save(tmp_path / "guard")
-    guard, copied = Guard.load(tmp_path / "guard", moved(model, gpu)), set()
-    take = Resident.take
+def test_a_scan_leaves_edges_on_the_device_and_scores_there(gpu, monkeypatch):
+    model, images, labels = digit_model()
+    options = {"attacks": [{"method": "fgsm", "eps": 0.2}], "evidence": {"graphs": True}}
+    guard = Guard.fit(moved(model, gpu), images[:200], labels[:200], witness=None, **options)
+    copied, take = set(), Resident.take
     monkeypatch.setattr(Resident, "take", lambda *call: copied.add(call[1]) or take(*call))
-    assert (
-        "graphs" in guard.summary.evidence
-        and guard.scan(torch.rand(9, *images.shape[1:])).flagged.any()
-    )
+    assert guard.scan(torch.rand(9, *images.shape[1:])).flagged.any()
     assert copied == {"logits", "prediction", "view_logits"}
 
 
@@ -259,3 +257,15 @@ def test_a_detector_that_runs_the_model_does_so_on_the_gpu(gpu, tmp_path, monkey
         run_in_this_process(plan, {"gpu-detectors": str(device)})
         scores.append(pd.read_csv(plan.tables.file("scores-0.csv")).score)
     np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+def test_the_gpu_report_keeps_what_a_failed_or_slow_step_printed():
+    steps = {
+        "fails": ["-c", "print('½'); exit(1)"],
+        "slow": ["-c", "import time; print('a row'); time.sleep(60)"],
+        "quick": ["-c", "print('done')"],
+    }
+    texts, passed = zip(*sections(steps, 6), strict=True)
+    assert passed == (False, False, True)
+    assert "fails: failed" in texts[0] and "½" in texts[0]
+    assert "slow: stopped after" in texts[1] and "a row" in texts[1]

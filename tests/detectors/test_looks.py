@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -108,7 +109,10 @@ def test_what_is_worthwhile_depends_on_the_model():
     assert worthwhile(mlp((1, 8, 8), 3), (1, 8, 8), wishes) == {"graphs"}
     assert worthwhile(cnn((3, 32, 32), 3), (3, 32, 32), wishes) == set()
     assert worthwhile(cnn((3, 64, 64), 3), (3, 64, 64), wishes) == {"occlusion"}
-    without_rules = nn.Sequential(cnn((3, 64, 64), 3), nn.LayerNorm(3), nn.Linear(3, 3))
+    assert worthwhile(timm.create_model("test_vit", img_size=224), (3, 224, 224), wishes) == {
+        "occlusion"
+    }
+    without_rules = nn.Sequential(cnn((3, 64, 64), 3), nn.Softmax(1), nn.Linear(3, 3))
     assert worthwhile(without_rules, (3, 64, 64), wishes) == {"grad-cam"}
 
 

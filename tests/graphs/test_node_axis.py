@@ -1,5 +1,7 @@
 """The rules follow a value's nodes to whichever axis holds them."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,9 @@ from torch import nn
 
 from relgraph import GraphExtractor
 from relgraph.errors import UnsupportedModelError
+from relgraph.graphs.relevance.table import RULES
 from tests.reference.dense import as_dict
+from tests.test_docs import ROOT, blocks
 
 
 class Between(nn.Module):
@@ -142,3 +146,13 @@ def test_a_step_that_loses_the_nodes_or_the_images_is_refused(step, message):
     (model := Between(step, 3))(images := torch.randn(2, 2, 6, 6))
     with pytest.raises(UnsupportedModelError, match=message):
         GraphExtractor(model.eval(), "all")(images)
+
+
+def test_the_rule_from_the_docs():
+    images, results = torch.randn(2, 2, 6, 6), []
+    for step in (lambda a, *_: a.cumsum(2)[:, :, -1].flatten(1), lambda a, *_: a.sum(2).flatten(1)):
+        (model := Between(step, 3))(images)
+        with mock.patch.dict(RULES):
+            exec(blocks(ROOT / "docs/new-rule.md", "python")[0], {})
+            results.append(as_dict(GraphExtractor(model.eval(), "all", 0.9)(images), 1))
+    assert results[0] == pytest.approx(results[1], 1e-4) and len(results[0]) > 5

@@ -3,17 +3,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torch import nn
 
 from relgraph import GraphExtractor, RelgraphError
 from relgraph.attacks.checked import run_attack
 from relgraph.attacks.methods.gradient import Bim
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.graphs.layout import Layout
+from relgraph.graphs.settings import GraphSettings
 from relgraph.guard.explanation.maps import Maps
 from relgraph.guard.explanation.paths import Paths, path_columns, usual_for, usual_paths
+from relgraph.models.networks import Classifier
 from relgraph.storage.tables import MemoryTable
 from tests.browser import evaluate, needs_chromium
+from tests.graphs.test_transformers import Transformer
 from tests.stages import digit_guard, digit_model, quick_guard
 
 MODEL, IMAGES, LABELS = digit_model()
@@ -79,7 +84,7 @@ def test_pictures(explanation, tmp_path):
 
 class WithoutRules(nn.Sequential):
     def forward(self, images):
-        return (logits := super().forward(images)) - logits.mean(1, keepdim=True)
+        return (logits := super().forward(images)) - logits.logsumexp(1, keepdim=True)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +107,24 @@ def test_the_heatmaps_of_a_layers_nodes_add_up_to_the_whole():
         parts = maps.of_nodes(range(*layout.starts[layer : layer + 2]))
         np.testing.assert_allclose(sum(parts.values()), maps.whole().cells, atol=1e-6)
         assert len({part.tobytes() for part in parts.values()}) > 3
+
+
+@pytest.mark.parametrize("mixer", ["fused", "sequence first", "windows"])
+def test_the_heatmaps_of_a_transformers_nodes_add_up_to_the_whole(mixer):
+    extractor = EvidenceExtractor(
+        Classifier(Transformer(mixer).eval()), {"graphs"}, GraphSettings()
+    )
+    graphs, image = extractor.graphs, torch.rand(1, 2, 4, 4)
+    layout, images = graphs(image).layout, image.expand(4, -1, -1, -1)
+    layer = (trace := graphs.trace(images)).network.layers[1]  # the last sum, which all must pass
+    nodes = trace.network.placement(layer.output).nodes
+    with torch.no_grad():
+        (parts,) = graphs.at_ends(
+            trace, [(layer.output.index, nodes == n) for n in nodes.flat]
+        ).values()
+    np.testing.assert_allclose(parts.sum(0), graphs.input_relevance(image)[0], atol=1e-6)
+    maps = Maps(extractor, image).of_nodes(range(layout.n_measured))
+    assert len({cells.tobytes() for cells in maps.values()}) > 0.8 * layout.n_measured
 
 
 def test_paths_start_at_the_class_and_follow_the_most_relevance():

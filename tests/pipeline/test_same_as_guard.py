@@ -18,13 +18,14 @@ from tests.pipeline.in_process import run_in_this_process
 from tests.stages import digit_model
 
 NETS = """
+import torch
 from torch import nn
 
 class Nearest(nn.Linear):
     "The same logits up to a constant, by a last step that relevance has no rule for."
 
     def forward(self, features):
-        distances = (features[:, None] - self.weight).square().sum(2)
+        distances = torch.cdist(features, self.weight).square()
         return self.bias + (self.weight.square().sum(1) - distances) / 2
 
 def plain(last=nn.Linear):
@@ -112,8 +113,8 @@ def test_detectors_without_graphs_work_on_a_model_without_rules(run):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"detectors": ["wsr2"]}, "Wsr2 reads graphs, and relevance has no rule for `sub`"),
-        ({"detectors": ["margin"], "graph": {"depth": "all"}}, "no rule for `sub`"),
+        ({"detectors": ["wsr2"]}, "Wsr2 reads graphs, and relevance has no rule for `cdist`"),
+        ({"detectors": ["margin"], "graph": {"depth": "all"}}, "no rule for `cdist`"),
     ],
 )
 def test_graphs_that_were_asked_for_are_never_left_out(run, settings, message):

@@ -13,6 +13,7 @@ from torchvision import transforms
 
 from relgraph import GraphExtractor, Guard, load_model, open_graphs
 from relgraph.attacks.store import AdversarialSet, open_adversarial_set
+from tests.released import nets
 
 V1 = Path(__file__).with_name("v1")
 
@@ -71,3 +72,13 @@ def test_a_guard_gives_its_old_verdicts(model, copies, tmp_path, version, resize
         assert measured.threats.caught[0] == verdicts.flagged.mean()
         found = own.read_image(tmp_path / "large.png")[0]
         np.testing.assert_array_equal(found, np.asarray(resized(image)) / np.float32(255))
+
+
+@pytest.mark.parametrize(("version", "build"), [("v4", nets.shuffled), ("v5", nets.attending)])
+def test_a_guards_graphs_keep_their_depth_rule_and_size(copies, tmp_path, version, build):
+    file, images = V1.with_name(version) / build.__name__, copies.read("image")
+    guard = Guard.load(file.with_suffix(".safetensors"), build())
+    guard.save(tmp_path / "newest")
+    for own in (guard, Guard.load(tmp_path / "newest", build())):
+        gaps = (own.scan(images).score - pd.read_csv(file.with_suffix(".csv")).score).abs()
+        assert gaps.median() < 0.01 and gaps.max() < 0.1

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -17,7 +18,8 @@ from numba.extending import (
     type_callable,
 )
 
-WIDTH = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+# The features that numba compiles for, and keys its cache on.
+WIDTH = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 32
 """Four of the CPU's registers, so that a few vectors fit in them all."""
 _CACHE_LINE = 64
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
