@@ -66,12 +66,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--count", type=int, default=100)
     given = parser.parse_args()
-    files = sorted(
-        given.photos.rglob(
-            "*.jp*g",
-        ),
-        key=lambda file: file.name,
-    )[: given.count]
+    files = sorted(given.photos.rglob("*.jp*g"), key=lambda file: file.name)[: given.count]
     torch.manual_seed(0)
     print_header("model", "nothing hidden", "at random", *RULES)
     for name in MODELS:

@@ -89,6 +89,10 @@ def test_a_shuffle_only_renumbers_the_nodes():
         lambda a: a[:, order],
         lambda a: nn.functional.channel_shuffle(a, 2),
         lambda a: a.view(len(a), 2, 2, -1).transpose(1, 2).reshape(a.shape),
+        lambda a: nn.functional.fold(
+            nn.functional.unfold(a[:, order], 2, stride=2), 4, 2, stride=2
+        ),
+        lambda a: nn.functional.glu(torch.hstack([a[:, order], torch.full_like(a, 50)]), 1),
         lambda a: torch.stack(a.chunk(2, 1), 2).flatten(1, 2),
     ]
     results = []
@@ -103,6 +107,7 @@ def test_a_sum_over_branches_is_a_sum(rule):
     images, results = torch.randn(2, 2, 6, 6), []
     for step in (
         lambda a, b, *_: (a + b).flatten(1),
+        lambda a, b, *_: torch.addcmul(a, torch.tensor(0.5), b, value=2).flatten(1),
         lambda a, b, *_: torch.stack([a, b]).sum(0).flatten(1),
         lambda a, b, *_: torch.cat([a, b], 1).view(len(a), 2, -1).sum(1),
     ):

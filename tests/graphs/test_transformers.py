@@ -196,6 +196,23 @@ def test_the_kernels_equal_torch(mixer):
     )
 
 
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_torchs_own_encoder_is_recorded_step_by_step(batch_first):
+    class Encoder(nn.Sequential):
+        def forward(self, images):
+            tokens = self[0](images).flatten(2).permute((0, 2, 1) if batch_first else (2, 0, 1))
+            return self[2](self[1](tokens).mean(int(batch_first)))
+
+    layer = nn.TransformerEncoderLayer(8, 2, 6, batch_first=batch_first)
+    model, images = (
+        Encoder(nn.Conv2d(1, 8, 2, 2), layer, nn.Linear(8, 3)).eval(),
+        torch.rand(4, 1, 4, 4),
+    )
+    graphs = GraphExtractor(model, "all")(images)
+    assert graphs.layout.sizes == [3, 8, 8, 6, 8, 8, 8, 8, 1]
+    np.testing.assert_allclose(graphs.table.read("logits"), model(images).detach(), atol=1e-6)
+
+
 def test_gamma_is_the_default_only_past_attention_or_normalisation():
     model, shape = Transformer("fused").eval(), (2, 4, 4)
     assert "by the rule gamma" in GraphExtractor(model, "all").coverage(shape)

@@ -13,6 +13,7 @@ from relgraph.graphs.relevance.edges import Edges
 from relgraph.graphs.relevance.rules import TINY, NoRuleError, Rule, is_softmax
 from relgraph.graphs.relevance.schemes import Scheme
 from relgraph.graphs.relevance.sums import Merge
+from relgraph.graphs.relevance.weights import precision_of
 from relgraph.graphs.tracing.placement import along, varying
 from relgraph.graphs.tracing.tape import Call, Value
 
@@ -165,7 +166,7 @@ class ChannelAttention(Attention, Merge):
 def _read(operand: Value | Tensor) -> Tensor:
     if isinstance(operand, Value):
         return operand.read()
-    return operand.detach().to(torch.promote_types(operand.dtype, torch.float32))
+    return operand.detach().to(precision_of(operand))
 
 
 def _arranged(labels: np.ndarray, letters: str, wanted: str) -> np.ndarray:

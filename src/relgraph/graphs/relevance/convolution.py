@@ -13,10 +13,10 @@ from torch.nn import functional
 
 from relgraph.graphs.compiled.vectors import WIDTH
 from relgraph.graphs.relevance.cpu.sharing import Packed, in_blocks, whole_blocks
-from relgraph.graphs.relevance.edges import Factored, Wiring
+from relgraph.graphs.relevance.edges import CACHE_BYTES, Factored, Wiring, edges_by_channel
 from relgraph.graphs.relevance.rules import NoRuleError
 from relgraph.graphs.relevance.schemes import Term
-from relgraph.graphs.relevance.weighted import CACHE_BYTES, Weighted, edges_by_channel
+from relgraph.graphs.relevance.weighted import Weighted
 from relgraph.graphs.relevance.weights import Weights, channels_last
 from relgraph.graphs.tracing.placement import varying
 

@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from relgraph.graphs.relevance.cpu.sharing import Packed, in_blocks, whole_blocks
-from relgraph.graphs.relevance.edges import Factored, Wiring
+from relgraph.graphs.relevance.edges import Factored, Wiring, edges_by_channel
 from relgraph.graphs.relevance.rules import NoRuleError
 from relgraph.graphs.relevance.schemes import Term
-from relgraph.graphs.relevance.weighted import Weighted, edges_by_channel
+from relgraph.graphs.relevance.weighted import Weighted
 from relgraph.graphs.relevance.weights import Weights
 from relgraph.graphs.tracing.tape import Call
+from relgraph.storage.tables import is_range
 
 
 class Dense(Weighted):
@@ -53,7 +54,11 @@ class Dense(Weighted):
         return replace(wiring, is_factored=is_factored, repeats=repeats)
 
     def of_nodes(self, outputs: Tensor) -> Tensor:
-        return outputs[..., self.live]
+        if self.live is None:
+            return outputs
+        return outputs[
+            ..., slice(self.live[0], self.live[-1] + 1) if is_range(self.live) else self.live
+        ]
 
     def apply(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return functional.linear(inputs, weight, bias)

@@ -8,7 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relgraph.graphs.relevance.schemes import Term
 from relgraph.graphs.tracing.placement import NO_LABEL
+
+CACHE_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -69,3 +72,22 @@ class Wiring:
         index = torch.as_tensor(self.merge, device=edges.device).expand_as(edges)
         merged = edges.new_zeros((*edges.shape[:2], self.targets.shape[1]))
         return merged.scatter_add_(2, index, edges)
+
+
+def edges_by_channel(terms: list[Term]) -> Tensor:
+    """From each input channel's own contribution to the outputs, a few channels at a time.
+
+    Inputs are (channels, images, positions, taps), weights (channels, taps, outputs) and scales
+    (images, positions, outputs).
+    """
+    scales, parts = terms[0].scales, []
+    size = max(1, CACHE_BYTES // 8 // scales.nbytes) if scales.is_cpu else len(terms[0].inputs)
+    for start in range(0, len(terms[0].inputs), size):
+        total: Tensor | None = None
+        for term in terms:
+            inputs, weight = term.inputs[start : start + size], term.weight[start : start + size]
+            sums = torch.bmm(inputs.flatten(1, 2), weight).unflatten(1, scales.shape[:2])
+            total = sums.mul_(term.scales) if total is None else total.addcmul_(sums, term.scales)
+        assert total is not None
+        parts.append(total.sum(2) if total.shape[2] > 1 else total[:, :, 0])
+    return torch.cat(parts).permute(1, 2, 0)

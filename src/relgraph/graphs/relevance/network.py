@@ -113,7 +113,7 @@ class Network:
             self.survey.known[key] = make()
         return cast(T, self.survey.known[key])
 
-    def _live_outputs(self) -> dict[int, slice | np.ndarray]:
+    def _live_outputs(self) -> dict[int, np.ndarray]:
         """Of dense layers on tokens, the outputs that relevance can reach: no queries and keys."""
         on_tokens = [
             x.output for x in self._layers if isinstance(x, Dense) and len(x.output.shape) > 2
@@ -122,12 +122,8 @@ class Network:
             return {}
         values = self.output, *(value for layer in self._layers for value in layer.inputs)
         read = np.unique(np.concatenate([value.placement.distinct for value in values]))
-        live = {v.index: np.flatnonzero(np.isin(v.placement.distinct, read)) for v in on_tokens}
-        return {
-            index: slice(rows[0], rows[-1] + 1) if is_range(rows) else rows
-            for index, rows in live.items()
-            if len(rows)
-        }
+        is_read = {value.index: np.isin(value.placement.distinct, read) for value in on_tokens}
+        return {at: np.flatnonzero(own) for at, own in is_read.items() if 0 < own.mean() < 1}
 
     def _cover(self, depth: Depth) -> None:
         head, obstacle = self._head()

@@ -42,10 +42,10 @@ class Numbering:
 
 def _layer_nodes(layer: Layer) -> np.ndarray:
     surveyed = layer.output.placement.nodes
-    if not isinstance(layer, Weighted):
+    if not isinstance(layer, Weighted) or layer.live is None:
         return np.asarray(surveyed - surveyed.min())
     nodes = np.full(surveyed.size, NO_LABEL)
-    nodes[layer.live] = np.arange(len(nodes[layer.live]))
+    nodes[layer.live] = np.arange(len(layer.live))
     return nodes.reshape(surveyed.shape)
 
 

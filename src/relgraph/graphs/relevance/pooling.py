@@ -7,7 +7,7 @@ from relgraph.graphs.relevance.moves import pull_back
 from relgraph.graphs.relevance.rules import TINY, NoRuleError, Rule
 from relgraph.graphs.relevance.schemes import Scheme
 from relgraph.graphs.relevance.weights import channels_last
-from relgraph.graphs.tracing.placement import varying
+from relgraph.graphs.tracing.placement import as_tensor, from_tensor, varying
 from relgraph.graphs.tracing.tape import Call
 
 
@@ -42,6 +42,20 @@ class Average(Pooling):
     def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
         sizes, apply = self.inputs[0].read().abs() + TINY, self.call.apply
         return [sizes * pull_back(apply, [sizes], relevance / apply(sizes))[0]]
+
+
+class Fold(Average):
+    """Lays patches side by side, and sums them where they overlap."""
+
+    def check(self) -> None:
+        """`carry` refuses what it must."""
+
+    def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
+        labels = as_tensor(incoming[0], self.inputs[0].shape, self.call.device).double()
+        count, first, second = (self.call.apply(labels**power) for power in (0, 1, 2))
+        if (count * second != first**2).any():
+            raise NoRuleError("that sums different channels")
+        return from_tensor(first / count.clamp_min(1))
 
 
 def pooled_axes(call: Call) -> set[int]:

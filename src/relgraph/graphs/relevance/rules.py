@@ -3,18 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from torch import Tensor
 
 from relgraph.graphs.relevance.edges import Edges, Wiring
+from relgraph.graphs.relevance.schemes import Scheme
 from relgraph.graphs.tracing import vocabulary
 from relgraph.graphs.tracing.placement import NO_LABEL, with_rank
 from relgraph.graphs.tracing.tape import Call, Value, hides_a_branch
-
-if TYPE_CHECKING:
-    from relgraph.graphs.relevance.schemes import Scheme
 
 # Added to every |z|, so that where all are zero the shares are equal and nothing is lost.
 TINY = 1e-12
@@ -59,7 +57,7 @@ class Rule:
         """The output's labels from the inputs', for nodes and for images alike."""
         return incoming[0]
 
-    def backward(self, relevance: Tensor, scheme: "Scheme") -> list[Tensor]:
+    def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
         """Each input's relevance, in its shape."""
         return [relevance]
 
@@ -84,12 +82,12 @@ class Layer(Rule, ABC):
 
     @abstractmethod
     def share(
-        self, relevance: Tensor, scheme: "Scheme", passes_on: bool
+        self, relevance: Tensor, scheme: Scheme, passes_on: bool
     ) -> tuple[list[Tensor], Edges]:
         """The inputs' relevance, at least if it `passes_on`, and the edges."""
 
     @abstractmethod
-    def edges_of_gradient(self, gradient: Tensor, scheme: "Scheme") -> Edges:
+    def edges_of_gradient(self, gradient: Tensor, scheme: Scheme) -> Edges:
         """Each contribution to the output, times the gradient there."""
 
 
@@ -151,7 +149,7 @@ class Broadcast(Rule):
     def carry(self, incoming: list[np.ndarray]) -> np.ndarray:
         return with_rank(incoming[0], len(self.output.shape))
 
-    def backward(self, relevance: Tensor, scheme: "Scheme") -> list[Tensor]:
+    def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
         return [relevance.sum_to_size(self.inputs[0].shape)]
 
 

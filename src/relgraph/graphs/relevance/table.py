@@ -7,7 +7,7 @@ from relgraph.graphs.relevance.attention import FUSED, Attention, ChannelAttenti
 from relgraph.graphs.relevance.convolution import Convolution
 from relgraph.graphs.relevance.dense import Dense, Projection
 from relgraph.graphs.relevance.moves import Move, Reshape
-from relgraph.graphs.relevance.pooling import Average, Maximum
+from relgraph.graphs.relevance.pooling import Average, Fold, Maximum
 from relgraph.graphs.relevance.rules import NoRuleError, Rule
 from relgraph.graphs.relevance.sums import Product, Reduction, Sum
 from relgraph.graphs.relevance.weighted import PositionMixing, Weighted
@@ -27,6 +27,7 @@ RULES: dict[str, tuple[type[Rule], ...]] = {
     "add": (Sum, rules.Broadcast),
     "sub": (rules.Centring, Sum, rules.Broadcast),
     "mul": (rules.Gate, Product, rules.Broadcast),
+    "fold": (Fold,),
     "div": (rules.Quotient,),
     **dict.fromkeys(["matmul", "mm"], (Projection, Attention, ChannelAttention)),
     **dict.fromkeys(["bmm", "einsum", FUSED], (Attention, ChannelAttention)),

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from relgraph.graphs.relevance.cpu.sharing import Packed, Sharing
 from relgraph.graphs.relevance.edges import Edges, Factored, Wiring
-from relgraph.graphs.relevance.rules import BatchNorm, Layer, NoRuleError, Rule
+from relgraph.graphs.relevance.folding import folded, step_of
+from relgraph.graphs.relevance.rules import Layer, NoRuleError, Rule
 from relgraph.graphs.relevance.schemes import AlphaBeta, Gamma, Scheme, Term
-from relgraph.graphs.relevance.weights import Weights
+from relgraph.graphs.relevance.weights import Weights, precision_of
 from relgraph.graphs.tracing.placement import along, varying
 from relgraph.graphs.tracing.tape import Call, Value
 
-CACHE_BYTES = 8 << 20
 _MOST_KINDS = 64
 
 
@@ -29,8 +29,8 @@ class Weighted(Layer):
     bias: Tensor | None
     followers: list[Rule] = field(default_factory=list)
     """BatchNorms and choices of outputs that are folded into the weights."""
-    live: slice | np.ndarray = field(default_factory=lambda: slice(None))
-    """The outputs that are nodes, which in a joint projection to attention are the values."""
+    live: np.ndarray | None = None
+    """The outputs that are nodes, if not all: the values, in a joint projection to attention."""
     axis: ClassVar[int]
     """Where torch has the channels."""
 
@@ -78,7 +78,7 @@ class Weighted(Layer):
 
     def wire(self, incoming: list[np.ndarray]) -> Wiring:
         kinds, kind_at = self.kinds(incoming[0])
-        n_sources = len(np.arange(self.output.shape[self.axis])[self.live])
+        n_sources = self.output.shape[self.axis] if self.live is None else len(self.live)
         if len(kinds) == 1:
             return self.wire_channels(kinds[0], n_sources)
         wiring = Wiring.of(np.hstack([self.targets(nodes) for nodes in kinds]), n_sources)
@@ -105,24 +105,30 @@ class Weighted(Layer):
         relevance, weights, wiring = self.of_nodes(relevance), self.weights(scheme), self.wiring
         is_plain = not wiring.masks and wiring.repeats == 1
         if is_plain and (sharing := self._by_kernels(relevance, scheme, weights)) is not None:
-            if not wiring.is_factored:
-                rows, edges = sharing.share_out(with_edges=True)
-                if edges.shape[2] > (n_channels := self.weight.shape[1]):  # a row of taps
-                    edges = torch.unflatten(edges, 2, (-1, n_channels)).sum(2)
-                return [self.unpacked(rows)], wiring.arrange(self.by_image(edges))
-            shares = [self.unpacked(sharing.share_out(with_edges=False)[0])] if passes_on else []
-            return shares, self.factored(weights, sharing.positive_scales)
+            return self._share_by_kernels(sharing, weights, passes_on)
         terms = scheme.terms(self, weights, relevance)
         shares = self.spread(terms) if passes_on else []
         if wiring.is_factored:
             return shares, self.factored(weights, scheme.positive_scales(terms, relevance))
-        if shares and is_plain and self.is_depthwise:  # its one edge carries all that it passes on
-            return shares, wiring.arrange(self.by_image(shares[0].sum((2, 3))[:, :, None]))
-        masks = (torch.as_tensor(mask, device=relevance.device) for mask in wiring.masks)
-        parts = [self.edges([self.masked(term, mask) for term in terms]) for mask in masks]
-        return shares, wiring.arrange(
-            self.by_image(torch.cat(parts, 2) if parts else self.edges(terms))
-        )
+        if wiring.masks:
+            masks = (torch.as_tensor(mask, device=relevance.device) for mask in wiring.masks)
+            edges = torch.cat([self.edges([self.masked(t, m) for t in terms]) for m in masks], 2)
+        elif shares and self.is_depthwise:  # a channel's one edge carries all that it passes on
+            edges = shares[0].sum((2, 3))[:, :, None]
+        else:
+            edges = self.edges(terms)
+        return shares, wiring.arrange(self.by_image(edges))
+
+    def _share_by_kernels(
+        self, sharing: Sharing, weights: Weights, passes_on: bool
+    ) -> tuple[list[Tensor], Edges]:
+        if self.wiring.is_factored:
+            shares = [self.unpacked(sharing.share_out(with_edges=False)[0])] if passes_on else []
+            return shares, self.factored(weights, sharing.positive_scales)
+        rows, edges = sharing.share_out(with_edges=True)
+        if edges.shape[2] > (n_channels := self.weight.shape[1]):  # a whole row of taps
+            edges = torch.unflatten(edges, 2, (-1, n_channels)).sum(2)
+        return [self.unpacked(rows)], self.wiring.arrange(self.by_image(edges))
 
     def _by_kernels(self, relevance: Tensor, scheme: Scheme, weights: Weights) -> Sharing | None:
         """They have no gradients, and take float32 on the CPU."""
@@ -134,32 +140,20 @@ class Weighted(Layer):
         return Sharing(packed, self.packed_inputs(), self.as_rows(relevance), scheme)
 
     def edges_of_gradient(self, gradient: Tensor, scheme: Scheme) -> Edges:
-        return self.share(gradient.to(_precision(self.weight)), scheme, passes_on=False)[1]
+        return self.share(gradient.to(precision_of(self.weight)), scheme, passes_on=False)[1]
 
     def weights(self, scheme: Scheme) -> Weights:
         """With the followers folded in, and only the live rows."""
-        steps = [_folded_tensors(follower) for follower in self.followers]
-        live = torch.arange(self.output.shape[self.axis])[self.live]
+        steps = [step_of(follower) for follower in self.followers]
+        steps += [] if self.live is None else [[torch.from_numpy(self.live)]]
         bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
-
-        def fold(weight: Tensor, bias: Tensor, live: Tensor, *_: Tensor) -> Weights:
-            weight, bias = weight.to(precision := _precision(weight)), bias.to(precision)
-            for step in steps:
-                if len(step) == 1:
-                    weight, bias = weight[step[0]], bias[step[0]]
-                    continue
-                mean, variance, gain, shift, eps = (t.detach().to(weight) for t in step)
-                scale = gain * (variance + eps).rsqrt()
-                weight = weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
-                bias = (bias - mean) * scale + shift
-            rows = slice(None) if len(live) == len(weight) else live
-            return Weights(weight[rows], bias[rows])
-
-        sources = [self.weight, bias, live, *(tensor for step in steps for tensor in step)]
-        return scheme.cache.get(self.output.index, sources, fold)
+        sources = [self.weight, bias, *(tensor for step in steps for tensor in step)]
+        return scheme.cache.get(
+            self.output.index, sources, lambda *own: folded(own[0], own[1], steps)
+        )
 
     def read_inputs(self) -> Tensor:
-        return self.inputs[0].read().to(_precision(self.weight))
+        return self.inputs[0].read().to(precision_of(self.weight))
 
     def spread(self, terms: list[Term]) -> list[Tensor]:
         total = terms[0].inputs * self.transpose(terms[0])
@@ -229,39 +223,3 @@ class PositionMixing(Rule):
 
     def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
         return self.layer.backward(relevance, scheme)
-
-
-def edges_by_channel(terms: list[Term]) -> Tensor:
-    """From each input channel's own contribution to the outputs, a few channels at a time.
-
-    Inputs are (channels, images, positions, taps), weights (channels, taps, outputs) and scales
-    (images, positions, outputs).
-    """
-    scales, parts = terms[0].scales, []
-    size = max(1, CACHE_BYTES // 8 // scales.nbytes) if scales.is_cpu else len(terms[0].inputs)
-    for start in range(0, len(terms[0].inputs), size):
-        total: Tensor | None = None
-        for term in terms:
-            inputs, weight = term.inputs[start : start + size], term.weight[start : start + size]
-            sums = torch.bmm(inputs.flatten(1, 2), weight).unflatten(1, scales.shape[:2])
-            total = sums.mul_(term.scales) if total is None else total.addcmul_(sums, term.scales)
-        assert total is not None
-        parts.append(total.sum(2) if total.shape[2] > 1 else total[:, :, 0])
-    return torch.cat(parts).permute(1, 2, 0)
-
-
-def _folded_tensors(follower: Rule) -> list[Tensor]:
-    """A BatchNorm's mean, variance, gain, shift and ε, or else the rows that were chosen."""
-    call = follower.call
-    if not isinstance(follower, BatchNorm):
-        rows = torch.arange(call.inputs[0].shape[1], device=call.device)
-        return [call.apply(rows.expand(call.inputs[0].shape))[0]]
-    names = enumerate(("running_mean", "running_var", "weight", "bias"), 1)
-    given = [call.argument(*name) for name in names]
-    defaults = 0, 1, 1, 0, call.argument(7, "eps", 1e-5)
-    pairs = zip([*given, None], defaults, strict=True)
-    return [torch.tensor(default, dtype=torch.float64) if t is None else t for t, default in pairs]
-
-
-def _precision(weight: Tensor) -> torch.dtype:
-    return torch.promote_types(weight.dtype, torch.float32)

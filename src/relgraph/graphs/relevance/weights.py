@@ -59,3 +59,7 @@ def _is_same(first: Tensor, second: Tensor) -> bool:
 
 def channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def precision_of(weight: Tensor) -> torch.dtype:
+    return torch.promote_types(weight.dtype, torch.float32)

@@ -33,7 +33,18 @@ def _conv1d(
     return maps.squeeze(-2)
 
 
+def _glu(input: Tensor, dim: int = -1) -> Tensor:
+    signal, gate = input.chunk(2, dim)
+    return signal * gate.sigmoid()
+
+
+def _addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: float = 1) -> Tensor:
+    return input + (tensor1 if value == 1 else value * tensor1) * tensor2
+
+
 EXPANSIONS: dict[str, Callable[..., Any]] = {
     "multi_head_attention_forward": _step_by_step(functional.multi_head_attention_forward),
     "conv1d": _conv1d,
+    "glu": _glu,
+    "addcmul": _addcmul,
 }

@@ -190,7 +190,7 @@ class _Recorder(TorchFunctionMode):
         }
         if not traced:
             return func(*args, **kwargs)
-        if name in EXPANSIONS:
+        if name in EXPANSIONS and not (_is_in_place(func, kwargs) or "out" in kwargs):
             return self._expand(name, args, kwargs)
         self._save_inputs(name, list(traced.values()), args, _is_in_place(func, kwargs))
         result = func(*args, **kwargs)

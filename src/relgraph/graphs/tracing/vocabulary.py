@@ -19,7 +19,8 @@ ELEMENTWISE = ACTIVATIONS | {
     *("add", "sub", "rsub", "clamp", "clamp_min", "clamp_max", "clip"),
     *("mul", "div", "rdiv", "neg", "abs", "exp", "log", "log1p", "erf", "pow", "sqrt", "square"),
     *("clone", "contiguous", "detach", "data", "to", "float", "double", "type_as"),
-    *("rsqrt", "reciprocal", "addcmul", "type", "half", "bfloat16", "nan_to_num"),
+    *("rsqrt", "reciprocal", "type", "half", "bfloat16", "nan_to_num"),
+    *("masked_fill", "maximum", "minimum"),
 }  # fmt: skip
 
 RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "squeeze", "unsqueeze"}
@@ -30,7 +31,7 @@ REARRANGEMENTS = {
     *("unflatten", "split", "split_with_sizes", "tensor_split", "chunk", "unbind", "narrow"),
     *("select", "stack", "roll", "flip", "rot90", "unfold", "expand", "expand_as", "repeat"),
     *("tile", "repeat_interleave", "channel_shuffle", "pixel_shuffle", "pixel_unshuffle"),
-    *("gather", "setitem"),
+    *("gather", "setitem", "hstack", "vstack"),
 }
 
 # Of their other tensor, these read only the shape or the type.

@@ -71,7 +71,7 @@ class Sharing:
 
     @property
     def _n_slices(self) -> int:
-        return self._n_places * self._packed.forward.size // _PRODUCTS_PER_SLICE
+        return self._n_places * int(self._packed.forward.size) // _PRODUCTS_PER_SLICE
 
 
 def whole_blocks(count: int) -> int:
