@@ -18,16 +18,14 @@ def in_passes() -> None:
     for name, model in (("MLP", trained_mlp()), ("small CNN", trained_cnn())):
         _guard(name, model, images, labels)
     if DEVICE != "cpu":
-        resnet, crops = (
-            models.resnet18(num_classes=10).eval().to(DEVICE),
-            photos(32, 224).to(DEVICE),
-        )
+        resnet = models.resnet18(num_classes=10).eval().to(DEVICE)
+        crops = photos(32, 224).to(DEVICE)
         _attacks("ResNet-18", resnet, crops, resnet(crops).argmax(1))
 
 
 def _attacks(name: str, model: torch.nn.Module, images: torch.Tensor, labels: torch.Tensor) -> None:
     for attack in (Pgd(eps=0.1), DeepFool(), CarliniWagner()):
-        seconds = once(lambda attack=attack: attack.perturb(model, images, labels).cpu())
+        seconds = race({"": lambda own=attack: own.perturb(model, images, labels).cpu()}, 0, 1)[""]
         _print(f"{type(attack).__name__}, {name}", model, images, seconds)
 
 

@@ -32,8 +32,10 @@ def gpu(request):
         pytest.skip("there is no GPU")
 
 
-@pytest.fixture(params=["kernels", "torch"])
+@pytest.fixture(params=["kernels", "torch", "torch in blocks"])
 def either_path(request, monkeypatch):
     """Graphs of a model on the CPU, by its own kernels and then by the code that a GPU runs."""
-    if request.param == "torch":
+    if request.param == "torch in blocks":
+        monkeypatch.setattr("relgraph.graphs.selection.device.selector._FEW_EDGES", 0)
+    if request.param != "kernels":
         monkeypatch.setattr(GraphExtractor, "device", torch.device("cpu"))

@@ -81,6 +81,12 @@ def test_graphs_and_statistics_equal_the_cpus(gpu, name, rule):
         np.testing.assert_allclose(found.table.read(column), expected.table.read(column), 1e-5)
 
 
+def test_a_large_batch_of_edges_is_selected_as_on_the_cpu(gpu):
+    model, images = dense_head([700, 600, 10]).double(), torch.randn(64, 700)
+    expected, found = (GraphExtractor(own)(images) for own in (model, moved(model, gpu)))
+    np.testing.assert_array_equal(found.degree, expected.degree)
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_lower_precision_in_the_callers_settings_changes_no_graph(device):
     if device == "cuda" and not torch.cuda.is_available():

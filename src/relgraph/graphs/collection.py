@@ -22,7 +22,7 @@ class Graphs:
     def __init__(self, table: Table, layout: Layout, device: "torch.device | None" = None) -> None:
         self.table, self.layout = table, layout
         self.device = device
-        """The torch device that computes further statistics, unless that is the CPU."""
+        """The torch device that compares these graphs with others, unless that is the CPU."""
 
     def __len__(self) -> int:
         return len(self.table)
@@ -62,15 +62,10 @@ class Graphs:
         if "importance" in self.table.columns:
             return self.table.read("importance")
         # Imported late, since reading a store needs neither numba nor torch.
-        if self.device is None:
-            from relgraph.graphs.selection.cpu import statistics as on_cpu
+        from relgraph.graphs.selection.cpu.statistics import importance
 
-            return on_cpu.importance(
-                self.table.read("out_degree"), *map(self.table.lists, ("target", "relevance"))
-            )
-        from relgraph.graphs.selection.device import statistics as on_device
-
-        return on_device.importance(self.table, self.layout, self.device)
+        lists = map(self.table.lists, ("target", "relevance"))
+        return importance(self.table.read("out_degree"), *lists)
 
     @property
     def outer_edges(self) -> np.ndarray:

@@ -6,7 +6,7 @@ from torch import Tensor
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.resident import on_device
 from relgraph.graphs.selection.cpu import statistics as by_kernels
-from relgraph.graphs.selection.device import statistics as by_torch
+from relgraph.graphs.selection.device import overlap as by_torch
 
 
 def edge_overlap(first: Graphs, second: Graphs) -> Tensor:

@@ -30,30 +30,20 @@ def budgets(network: Network, keep: float | None, max_edges: int | None) -> list
 
 
 @dataclass(frozen=True)
-class Group:
-    """A batch's edges. A source is a row, and `places` number the edges row by row."""
+class Span:
+    """Layers that follow each other. A source is a row, and places number the edges row by row."""
 
     layers: tuple[Layer, ...]
-    edges: tuple[Edges, ...]
-    """`Factored` for each layer, or else one layer's tensor."""
     first_source: int
-    budget: int
-
-    @cached_property
-    def factors(self) -> list[Factored]:
-        """Empty where the edges are formed already."""
-        return [part for part in self.edges if isinstance(part, Factored)]
-
-    @property
-    def sample(self) -> Tensor:
-        """A tensor on the edges' device with a row for each image: without factors, the edges."""
-        first = self.edges[0]
-        return first.scales if isinstance(first, Factored) else first
 
     @cached_property
     def shapes(self) -> np.ndarray:
         """Each layer's numbers of rows and columns."""
         return np.array([(x.wiring.n_sources, x.wiring.targets.shape[1]) for x in self.layers])
+
+    @property
+    def n_places(self) -> int:
+        return int(self.shapes.prod(1).sum())
 
     @cached_property
     def row_starts(self) -> np.ndarray:
@@ -69,17 +59,41 @@ class Group:
             offset += table.size
         return np.concatenate([t.ravel() for t in tables], dtype=np.int32), np.concatenate(starts)
 
-    def formed(self, images: slice) -> Tensor:
-        """Every edge of some images, as (images × places)."""
-        if not self.factors:
-            return self.sample[images].flatten(1).float()
-        return torch.cat([part.formed(images).flatten(1) for part in self.factors], 1)
-
     def ends(self, places: Tensor) -> tuple[Tensor, Tensor]:
         """The source and the target of each place."""
         (row, column), (targets, starts) = self._locate(places), self.targets
         at = places.new_tensor(starts)[row] + column
         return row + self.first_source, places.new_tensor(targets)[at]
+
+    def _locate(self, places: Tensor) -> tuple[Tensor, Tensor]:
+        starts = places.new_tensor(self.row_starts)
+        row = torch.searchsorted(starts, places, right=True) - 1
+        return row, places - starts[row]
+
+
+@dataclass(frozen=True)
+class Group(Span):
+    """A batch's edges."""
+
+    edges: tuple[Edges, ...]
+    """`Factored` for each layer, or else one layer's tensor."""
+    budget: int
+
+    @cached_property
+    def factors(self) -> list[Factored]:
+        """Empty where the edges are formed already."""
+        return [part for part in self.edges if isinstance(part, Factored)]
+
+    @property
+    def sample(self) -> Tensor:
+        """A tensor on the edges' device with a row for each image: without factors, the edges."""
+        first = self.edges[0]
+        return first.scales if isinstance(first, Factored) else first
+
+    def formed(self, images: slice) -> Tensor:
+        """Every edge of some images, as (images × places)."""
+        parts = [part.formed(images) for part in self.factors] or [self.sample[images].float()]
+        return torch.cat([p.flatten(1) for p in parts], 1) if parts[1:] else parts[0].flatten(1)
 
     def relevance(self, places: Tensor) -> Tensor:
         """Of each image's own places, with gradients."""
@@ -94,11 +108,6 @@ class Group:
     def joined(self, factor: str) -> Tensor:
         return torch.cat([getattr(part, factor) for part in self.factors], 1)
 
-    def _locate(self, places: Tensor) -> tuple[Tensor, Tensor]:
-        starts = places.new_tensor(self.row_starts)
-        row = torch.searchsorted(starts, places, right=True) - 1
-        return row, places - starts[row]
-
 
 def groups_of(
     network: Network, layers: Iterable[tuple[Layer, Edges]], budgets: list[int]
@@ -107,7 +116,7 @@ def groups_of(
     members = [list(layers)] if network.is_head else ([pair] for pair in layers)
     for pairs, budget in zip(members, budgets, strict=True):
         grouped, edges = zip(*pairs, strict=True)
-        yield Group(grouped, edges, network.first_node(grouped[0]), budget)
+        yield Group(grouped, network.first_node(grouped[0]), edges, budget)
 
 
 def check_finite(total: Tensor) -> None:

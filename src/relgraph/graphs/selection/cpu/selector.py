@@ -62,7 +62,7 @@ class KernelSelector:
         over_images(
             lambda *rows: select_edges(*arguments, guess, *lists, *rows),
             n_images,
-            n_images * (budget + group.row_starts[-1] // _SCANNED_PER_KEPT),
+            n_images * (budget + group.n_places // _SCANNED_PER_KEPT),
         )
 
     def _join_weights(self, group: Group) -> tuple[np.ndarray, np.ndarray]:

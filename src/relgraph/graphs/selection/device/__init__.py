@@ -1,1 +1,1 @@
-"""Edge selection and statistics in torch, for graphs of a model on any other device."""
+"""Selecting and comparing edges in torch, for graphs of a model on any other device."""

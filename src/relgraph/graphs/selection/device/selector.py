@@ -11,65 +11,85 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relgraph.graphs.selection.groups import Group, check_finite
+from relgraph.graphs.relevance.rules import Layer
+from relgraph.graphs.selection.groups import Group, Span, check_finite
 from relgraph.graphs.selection.kept import KeptEdges
 from relgraph.runtime import fitting_batch
+
+_FEW_EDGES = (
+    1 << 24
+)  # in a batch; up to here, starting the blocks' kernels costs more than it saves
+_LAST = torch.iinfo(torch.int64).max
 
 
 class TorchSelector:
     def fill(self, groups: Iterable[Group], kept: KeptEdges) -> None:
-        parts = []
+        """Starting a kernel takes longer than most run, so groups share all the steps they can."""
+        layers: tuple[Layer, ...] = ()
+        parts, first_place = [], 0
         for group in groups:
             if group.budget:
-                places, values = self.strongest(group, group.budget)
-                parts.append((*group.ends(places), values))
+                places, values = _unordered(group, group.budget)
+                parts.append((places + first_place, values))
+            layers, first_place = layers + group.layers, first_place + group.n_places
         if not parts:
             return
-        source, target, values = (torch.cat(column, 1) for column in zip(*parts, strict=True))
+        places, values = (torch.cat(column, 1) for column in zip(*parts, strict=True))
         check_finite(values.sum())
-        is_kept = (values > 0).int()
+        places, values = _in_order(places, values, kept.values.shape[1])
+        (source, target), is_kept = Span(layers, 0).ends(places), (values > 0).int()
         out_degree, in_degree = (
             is_kept.new_zeros(kept.degree.shape).scatter_add_(1, nodes, is_kept)
             for nodes in (source, target)
         )
-        # Each group's padding goes to a spare last column.
-        slots = torch.where(values > 0, is_kept.cumsum(1) - 1, values.shape[1])
-        packed = (
-            column.new_zeros(len(column), column.shape[1] + 1).scatter_(1, slots, column)[:, :-1]
-            for column in (target.int(), values)
-        )
-        results = out_degree, out_degree - in_degree, *packed, is_kept.sum(1)
+        results = out_degree, out_degree - in_degree, target, values, is_kept.sum(1)
         for array, result in zip(kept, results, strict=True):
             array.copy_(result)
 
-    @torch.no_grad()
     def strongest(self, group: Group, budget: int) -> tuple[Tensor, Tensor]:
-        """Each image's places and relevances, both padded with 0 to `budget`.
-
-        An image with an edge that is not finite gets NaN for its relevances.
-        """
-        n_images, n_places = len(group.sample), int(group.row_starts[-1])
-        size = fitting_batch(4 * n_places, group.sample.device, n_images)
-        parts = [
-            _strongest(group.formed(slice(start, start + size)), budget)
-            for start in range(0, n_images, size)
-        ]
-        places, values = (torch.cat(column) for column in zip(*parts, strict=True))
-        return places, values
+        """Each image's places and relevances, both padded with 0 to `budget`."""
+        places, values = _unordered(group, budget)
+        check_finite(values.sum())
+        return _in_order(places, values, budget)
 
 
-def _strongest(edges: Tensor, budget: int) -> tuple[Tensor, Tensor]:
-    n_places = edges.shape[1]
-    depth = max(1, math.isqrt(n_places // (budget + 1)))
-    n_blocks = max(budget + 1, math.ceil(n_places / depth))
-    # A block is every n_blocks-th edge, so that neighbouring threads read neighbouring values.
-    blocks = functional.pad(edges, (0, depth * n_blocks - n_places)).unflatten(1, (depth, -1))
-    lowest, highest = blocks.aminmax(dim=1)
-    chosen = highest.topk(budget + 1, sorted=False).indices
-    candidates = blocks.gather(2, chosen[:, None].expand(-1, depth, -1)).flatten(1)
-    values, at = candidates.topk(budget + 1, sorted=False)
-    places = chosen.gather(1, at % (budget + 1)) + at // (budget + 1) * n_blocks
+def _in_order(places: Tensor, values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    order = places.where(values > 0, _LAST).argsort(1)[:, :count]
+    values = values.gather(1, order)
+    return places.gather(1, order) * (values > 0), values
+
+
+@torch.no_grad()
+def _unordered(group: Group, budget: int) -> tuple[Tensor, Tensor]:
+    """Each image's `budget` + 1 strongest, with a relevance of 0 for those that are not kept.
+
+    An image with an edge that is not finite gets NaN.
+    """
+    n_images = len(group.sample)
+    size = fitting_batch(4 * group.n_places, group.sample.device, n_images)
+    parts = [
+        _top(group.formed(slice(start, start + size)), budget + 1)
+        for start in range(0, n_images, size)
+    ]
+    places, values, lowest = map(torch.cat, zip(*parts, strict=True)) if parts[1:] else parts[0]
     is_kept = values > values.amin(1, keepdim=True).clamp_min(0)
-    places, order = places.where(is_kept, n_places).sort(1)
-    values = (values * is_kept).gather(1, order) + 0 * (lowest + highest).sum(1, keepdim=True)
-    return places[:, :budget] % n_places, values[:, :budget]
+    return places, (values * is_kept).add_(lowest * 0)
+
+
+def _top(edges: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The places and values of each row's largest, and its lowest value."""
+    n_places = edges.shape[1]
+    depth = max(1, math.isqrt(n_places // count)) if edges.numel() > _FEW_EDGES else 1
+    n_blocks = max(count, math.ceil(n_places / depth))
+    if missing := depth * n_blocks - n_places:
+        edges = functional.pad(edges, (0, missing))
+    if depth == 1:
+        values, places = edges.topk(count, sorted=False)
+        return places, values, edges.amin(1, keepdim=True)
+    # A block is every n_blocks-th edge, so that neighbouring threads read neighbouring values.
+    blocks = edges.unflatten(1, (depth, -1))
+    lowest, highest = blocks.aminmax(dim=1)
+    chosen = highest.topk(count, sorted=False).indices
+    candidates = blocks.gather(2, chosen[:, None].expand(-1, depth, -1)).flatten(1)
+    values, at = candidates.topk(count, sorted=False)
+    return chosen.gather(1, at % count) + at // count * n_blocks, values, lowest.amin(1, True)
