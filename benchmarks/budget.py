@@ -12,6 +12,7 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.subjects import DEVICE
 from benchmarks.timing import print_header, print_row
 from relgraph import GraphExtractor, load_model, open_attack
 from relgraph.data.split import Part
@@ -40,7 +41,7 @@ def degrees(extractor: GraphExtractor, images: np.ndarray) -> np.ndarray:
 
 def aurocs(folder: Path) -> list[str]:
     """Of one regression on all attacks, out of fold, as the mean over the attacks."""
-    extractor = GraphExtractor(load_model(folder / "model.safetensors"), "all")
+    extractor = GraphExtractor(load_model(folder / "model.safetensors").to(DEVICE), "all")
     clean = Dataset(folder / "dataset.zip").where("part", Part.FIT)
     found, sources = [degrees(extractor, clean.read("image"))], [clean.read("source_id")]
     for copies in map(open_attack, sorted((folder / "attacks").iterdir())):
