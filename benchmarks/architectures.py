@@ -13,6 +13,7 @@ from relgraph import GraphExtractor, RelgraphError
 
 _SMALL = re.compile(r"test_|atto|zepto|pico|nano|xxs|tiny|_ti|_t$")
 _CANDIDATES = 5
+_LARGEST_SIDE = 512  # a model that is made for more gets 224, or memory would run out
 
 
 def census() -> None:
@@ -44,7 +45,9 @@ def fault_of(name: str) -> str:
     model = timm.create_model(name, num_classes=10).eval()
     for own in (p.data for p in model.parameters() if not p.any()):
         own.normal_(0, 0.1)  # a branch that starts at zero would hide its faults
-    images = torch.nn.functional.interpolate(photos(2, 224), model.default_cfg["input_size"][1:])
+    images, size = photos(2, 224), model.default_cfg["input_size"][1:]
+    if max(size) <= _LARGEST_SIDE:
+        images = torch.nn.functional.interpolate(images, size)
     extractor = GraphExtractor(model, "all")
     extractor.batch_size = lambda _: 2
     try:
