@@ -187,7 +187,7 @@ class Network:
                 if not is_deep_enough:
                     return value, str(error)
                 rule = None
-            if rule is None or (is_deep_enough and not _leaves_the_channels(rule)):
+            if rule is None or (is_deep_enough and not _keeps_the_channels(rule)):
                 self.ends.append(value)
                 continue
             self.rules.append(rule)
@@ -198,7 +198,7 @@ class Network:
         return None
 
 
-def _leaves_the_channels(rule: Rule) -> bool:
+def _keeps_the_channels(rule: Rule) -> bool:
     """Past its last layer, a graph goes on through such steps to the channels that they read."""
     is_plain = not (isinstance(rule, Layer) or rule.normalises_or_attends)
     is_in_place = all(value.placement.is_channels_first for value in (rule.output, *rule.inputs))
