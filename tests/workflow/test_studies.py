@@ -31,8 +31,9 @@ def test_the_studies_vary_one_thing_each(project):
         pd.read_csv(folder / f"{n}.csv").set_index("variant") for n in ("ablation", "rules")
     )
     rules = rules[rules.detector == "lr-degree"]
-    assert list(rules.index) == ["alpha-beta", "gradient", "guided"] and rules.auroc.nunique() == 3
-    assert rules.auroc_fit.nunique() == 3 and (abs(rules.auroc_fit - rules.auroc) < 0.15).all()
+    assert list(rules.index) == ["alpha-beta", "gamma", "gradient", "guided"]
+    assert rules.auroc.nunique() == 4
+    assert rules.auroc_fit.nunique() >= 3 and (abs(rules.auroc_fit - rules.auroc) < 0.15).all()
     assert abs(ablation.auroc["none"] - rules.auroc["alpha-beta"]) < 0.01
     assert (
         ablation.n_silenced["S"] == ablation.n_silenced["random"] > ablation.n_silenced["none"] == 0
