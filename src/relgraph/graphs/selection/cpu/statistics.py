@@ -1,5 +1,7 @@
 """The statistics of kept edges."""
 
+import math
+
 import numpy as np
 from numpy import uint64
 
@@ -30,7 +32,8 @@ def importance(out_degree: np.ndarray, target: Ragged, relevance: Ragged) -> np.
         for first in range(start, stop, step):
             images = slice(first, min(first + step, stop))
             edges = slice(target.offsets[images.start], target.offsets[images.stop])
-            decay = np.exp2(-relevance.values[edges])
+            # numpy's exp2 is vectorised only under AVX-512.
+            decay = np.exp(relevance.values[edges] * -math.log(2))
             _measure(out_degree[images], targets[edges], decay, result[images])
 
     over_images(measure, len(target), len(targets))
