@@ -23,7 +23,8 @@ WIDTH = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 """Four of the CPU's registers, so that a few vectors fit in them all."""
 _CACHE_LINE = 64
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
-_ZEROS = ir.Constant(_FLOATS, None)
+_INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+_ZEROS, _NO_BITS = ir.Constant(_FLOATS, None), ir.Constant(_INTEGERS, None)
 
 
 class _Vector(types.Type):
@@ -75,39 +76,41 @@ def store(_: Any, array: Any, start: Any, values: Any) -> Any:
 def splat(_: Any, number: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(_ZEROS, args[0], ir.Constant(ir.IntType(32), 0))
-        lanes = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
-        return builder.shuffle_vector(first, _ZEROS, lanes)
+        return builder.shuffle_vector(first, _ZEROS, _NO_BITS)
 
     return VECTOR(types.float32), generate
 
 
 @intrinsic
-def if_positive(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
+def if_negative(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
+    """By the sign bit, which saves a comparison."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", args[0], _ZEROS), *args[1:])
+        is_negative = builder.icmp_signed("<", builder.bitcast(args[0], _INTEGERS), _NO_BITS)
+        return builder.select(is_negative, *args[1:])
 
     return VECTOR(VECTOR, VECTOR, VECTOR), generate
 
 
 @intrinsic
-def if_negative(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", args[0], _ZEROS), *args[1:])
+def split_by_sign(_: Any, values: Any) -> Any:
+    """The positive and the negative part. As integers, they leave the multipliers free."""
 
-    return VECTOR(VECTOR, VECTOR, VECTOR), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], _INTEGERS)
+        parts = (
+            builder.select(builder.icmp_signed(op, bits, _NO_BITS), bits, _NO_BITS) for op in "><"
+        )
+        floats = [builder.bitcast(part, _FLOATS) for part in parts]
+        return context.make_tuple(builder, signature.return_type, floats)
+
+    return types.UniTuple(VECTOR, 2)(VECTOR), generate
 
 
 @intrinsic
 def larger(_: Any, first: Any, second: Any) -> Any:
     return VECTOR(VECTOR, VECTOR), lambda context, builder, signature, args: builder.select(
         builder.fcmp_ordered(">", *args), *args
-    )
-
-
-@intrinsic
-def smaller(_: Any, first: Any, second: Any) -> Any:
-    return VECTOR(VECTOR, VECTOR), lambda context, builder, signature, args: builder.select(
-        builder.fcmp_ordered("<", *args), *args
     )
 
 

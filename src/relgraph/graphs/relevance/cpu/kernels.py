@@ -21,12 +21,10 @@ from relgraph.graphs.compiled.vectors import (
     WIDTH,
     bits_above,
     if_negative,
-    if_positive,
-    larger,
     load,
     nonzero_bits,
-    smaller,
     splat,
+    split_by_sign,
     store,
 )
 from relgraph.graphs.relevance.schemes import EPSILON
@@ -64,11 +62,11 @@ def find_scales(
     )
     for piece in range(start, stop):
         block, first, count = piece // n_tiles, piece % n_tiles * TILE, 0
-        own_bias = load(bias, block * WIDTH)
+        bias_above, bias_below = split_by_sign(load(bias, block * WIDTH))
         for place in range(first, min(first + TILE, n_rows * n_positions)):
             at = (block * n_rows * n_positions + place) * 2 * WIDTH
-            store(scales, at, larger(own_bias, zero))
-            store(scales, at + WIDTH, smaller(own_bias, zero))
+            store(scales, at, bias_above)
+            store(scales, at + WIDTH, bias_below)
             places[count], positions[count] = at, place % n_positions
             row_starts[count] = place // n_positions * inputs.shape[1]
             count += nonzero_bits(load(relevance, place * n_outputs + block * WIDTH)) != 0
@@ -87,16 +85,15 @@ def find_scales(
                     while up:
                         lane, up = np.int64(trailing_zeros(up)), up & (up - _ONE)
                         value = splat(flat[uint64(at + lane)])
-                        weight = load(weights, weights_at + lane * WIDTH)
-                        above = above + value * larger(weight, zero)
+                        plus, minus = split_by_sign(load(weights, weights_at + lane * WIDTH))
+                        above = above + value * plus
                         if needs_below:
-                            below = below + value * smaller(weight, zero)
+                            below = below + value * minus
                     while down:
                         lane, down = np.int64(trailing_zeros(down)), down & (down - _ONE)
                         value = splat(flat[uint64(at + lane)])
-                        weight = load(weights, weights_at + lane * WIDTH)
-                        above = above + value * smaller(weight, zero)
-                        below = below + value * larger(weight, zero)
+                        plus, minus = split_by_sign(load(weights, weights_at + lane * WIDTH))
+                        above, below = above + value * minus, below + value * plus
                     store(scales, places[i], above)
                     store(scales, places[i] + WIDTH, below)
         for place in range(first, min(first + TILE, n_rows * n_positions)):
@@ -168,7 +165,7 @@ def share_out(
                                 products = values * load(weights, weights_at + lane * WIDTH)
                                 above = splat(flat[uint64(scales_at + lane)])
                                 below = splat(flat[uint64(scales_at + WIDTH + lane)])
-                                scale = if_positive(products, above, below)
+                                scale = if_negative(products, below, above)
                                 total = total + products * scale
                                 if wants_edges:
                                     so_far = load(scratch, lane * WIDTH)
