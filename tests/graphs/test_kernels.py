@@ -1,6 +1,7 @@
 """The CPU's relevance kernels, in float32, against the same layers in torch and float64."""
 
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,12 @@ from torch import nn
 
 from relgraph import GraphExtractor
 from relgraph.graphs.compiled import running
+
+
+@pytest.fixture(scope="module", autouse=True)
+def kernels_on_any_processor():
+    with mock.patch("relgraph.graphs.relevance.cpu.sharing._HAS_WIDE_REGISTERS", True):
+        yield
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relgraph.graphs.relevance.cpu.sharing import Packed, Sharing
+from relgraph.graphs.relevance.cpu.sharing import Packed, Sharing, beats_torch
 from relgraph.graphs.relevance.edges import Edges, Factored, Wiring
 from relgraph.graphs.relevance.folding import folded, step_of
 from relgraph.graphs.relevance.rules import Layer, NoRuleError, Rule
@@ -95,7 +95,7 @@ class Weighted(Layer):
 
     def backward(self, relevance: Tensor, scheme: Scheme) -> list[Tensor]:
         relevance, weights = self.of_nodes(relevance), self.weights(scheme)
-        if (sharing := self._by_kernels(relevance, scheme, weights)) is not None:
+        if sharing := self._by_kernels(relevance, scheme, weights, forms_edges=False):
             return [self.unpacked(sharing.share_out(with_edges=False)[0])]
         return self.spread(scheme.terms(self, weights, relevance))
 
@@ -104,7 +104,8 @@ class Weighted(Layer):
     ) -> tuple[list[Tensor], Edges]:
         relevance, weights, wiring = self.of_nodes(relevance), self.weights(scheme), self.wiring
         is_plain = not wiring.masks and wiring.repeats == 1
-        if is_plain and (sharing := self._by_kernels(relevance, scheme, weights)) is not None:
+        forms_edges = not wiring.is_factored
+        if is_plain and (sharing := self._by_kernels(relevance, scheme, weights, forms_edges)):
             return self._share_by_kernels(sharing, weights, passes_on)
         terms = scheme.terms(self, weights, relevance)
         shares = self.spread(terms) if passes_on else []
@@ -130,12 +131,14 @@ class Weighted(Layer):
             edges = torch.unflatten(edges, 2, (-1, n_channels)).sum(2)
         return [self.unpacked(rows)], self.wiring.arrange(self.by_image(edges))
 
-    def _by_kernels(self, relevance: Tensor, scheme: Scheme, weights: Weights) -> Sharing | None:
+    def _by_kernels(
+        self, relevance: Tensor, scheme: Scheme, weights: Weights, forms_edges: bool
+    ) -> Sharing | None:
         """They have no gradients, and take float32 on the CPU."""
         is_usual = relevance.is_cpu and relevance.dtype == weights.whole.dtype == torch.float32
         if torch.is_grad_enabled() or not (is_usual and isinstance(scheme, AlphaBeta | Gamma)):
             return None
-        if (packed := self.packed(weights)) is None:
+        if not beats_torch(scheme, forms_edges) or (packed := self.packed(weights)) is None:
             return None
         return Sharing(packed, self.packed_inputs(), self.as_rows(relevance), scheme)
 

@@ -12,6 +12,7 @@ from relgraph.graphs.compiled.vectors import WIDTH, aligned_floats
 from relgraph.graphs.relevance.cpu.kernels import TILE, find_scales, share_out
 from relgraph.graphs.relevance.schemes import AlphaBeta, Gamma
 
+_HAS_WIDE_REGISTERS = WIDTH >= 64
 _PRODUCTS_PER_SLICE = 4 << 20  # fewer take no longer than waking a thread
 
 
@@ -72,6 +73,11 @@ class Sharing:
     @property
     def _n_slices(self) -> int:
         return self._n_places * int(self._packed.forward.size) // _PRODUCTS_PER_SLICE
+
+
+def beats_torch(scheme: AlphaBeta | Gamma, forms_edges: bool) -> bool:
+    """With narrow registers, only where torch would need two weight gradients for each image."""
+    return _HAS_WIDE_REGISTERS or (forms_edges and isinstance(scheme, AlphaBeta))
 
 
 def whole_blocks(count: int) -> int:
