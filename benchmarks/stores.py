@@ -1,5 +1,6 @@
 """Writing and reading a graph store, beside extracting its graphs."""
 
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,7 +28,7 @@ def _time(extractor: GraphExtractor, images: Tensor, folder: Path) -> dict[str, 
     columns = stored_columns(graphs)
 
     def write() -> None:
-        with write_shard(path, GRAPH_STORE, {"layout": graphs.layout.to_dict()}) as shard:
+        with write_shard(path, GRAPH_STORE, {"layout": asdict(graphs.layout)}) as shard:
             shard.append(columns)
 
     def read() -> object:
