@@ -1,5 +1,6 @@
 import os
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -7,12 +8,18 @@ from tests.workflow.disturbances import assert_kept, kill_when, small_disk, unlo
 from tests.workflow.project import Project
 
 
+def is_writing_after_progress(project, sign, kept):
+    """A restarted run may begin with such a job, and a kill then would test nothing new."""
+    is_writing = any(project.folder.glob(f"results/store/{sign}"))
+    return is_writing and len(project.finished_files()) > len(kept)
+
+
 def test_kills_change_nothing_and_lose_nothing(finished, tmp_path):
     project = Project(tmp_path)
     # During training, and while a shard of graphs and then one of views is being written.
     for sign in ("models/*/checkpoint.*", "graphs/*/.*.partial", "views/*/.*.partial"):
         kept = project.finished_files()
-        assert kill_when(project, lambda sign=sign: any(tmp_path.glob(f"results/store/{sign}")))
+        assert kill_when(project, partial(is_writing_after_progress, project, sign, kept))
         assert_kept(project, kept)
         assert len(kept) < len(project.finished_files()) < len(finished.finished_files())
         unlock(project)
