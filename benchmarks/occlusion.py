@@ -34,7 +34,8 @@ def main(folder: Path) -> None:
         "Grad-CAM": partial(heatmaps.grad_cam, model),
         "the gradient": partial(_gradient, model),
     }
-    methods = {name: work for name, work in methods.items() if work(images[:1]) is not None}
+    if not heatmaps.has_grad_cam(model, images.shape[1:]):
+        del methods["Grad-CAM"]
     times = race(
         {name: partial(work, images[:4]) for name, work in (methods | {"": model}).items()}
     )
