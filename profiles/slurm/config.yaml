@@ -19,6 +19,7 @@ set-resources:
     gpu: 1
     # Not among the defaults: a group would add up its jobs' tasks, and multiply its CPUs by them.
     tasks: 1
+  train_robust_witness: *gpu
   attack_images: *gpu
   extract_graphs: *gpu
   record_reference: *gpu
@@ -30,6 +31,7 @@ set-resources:
 
 set-threads:
   train_model: 4
+  train_robust_witness: 4
   attack_images: 4
   extract_graphs: 4
   record_reference: 4

@@ -114,7 +114,15 @@ def fit(
     among: RateAmong = None,
     witness: Annotated[str, typer.Option(help="auto, trained, none or a timm name.")] = "auto",
     eps: Annotated[str | None, typer.Option(help="The threats' usual budget, as 8/255.")] = None,
-    max_images: Annotated[int, typer.Option(help="Use a sample of this many.")] = 4000,
+    robust_witness: Annotated[
+        str, typer.Option(help="One that flags alone: auto, true or false.")
+    ] = "auto",
+    certified: Annotated[
+        bool, typer.Option(help="Train it so that images can be certified.")
+    ] = False,
+    max_images: Annotated[
+        int | None, typer.Option(help="Use a sample of this many.", show_default="4000")
+    ] = None,
     time_budget: Annotated[float | None, typer.Option(help="Stop after so many seconds.")] = None,
     check_accuracy: Annotated[bool, typer.Option(help="Refuse a model near chance.")] = True,
     seed: int = 0,
@@ -132,6 +140,7 @@ def fit(
     }
     options |= {"labels": None if labels else "predicted", "among": among, "witness": witness}
     options |= {"eps": eps, "max_images": max_images, "time_budget": time_budget, "seed": seed}
+    options |= {"robust_witness": robust_witness, "certified": certified}
     named = ModelOptions(model, factory, weights, timm, huggingface, device)
     fit_command(folder, named, output, options | {"check_accuracy": check_accuracy})
 

@@ -20,6 +20,8 @@ from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.harmless import ChangeKind, HarmlessChange, at_each_severity
 from relgraph.data.settings import DatasetName, DatasetSettings
 from relgraph.detectors.built_in import DEFAULT_DETECTORS
+from relgraph.detectors.robust.settings import Hardening
+from relgraph.detectors.settings import ROBUST_OPINION
 from relgraph.entries import NAME_ALONE, Attacks, Detectors, Name, check_names
 from relgraph.errors import InputError, unknown
 from relgraph.graphs.settings import GraphSettings
@@ -49,7 +51,7 @@ class RateSettings(Settings):
     """Whether that is a share of all clean images, or of the correctly classified ones."""
 
 
-class Experiment(Settings):
+class Experiment(Hardening):
     name: Name
     dataset: Annotated[DatasetSettings, NAME_ALONE]
     model: Annotated[ModelSettings, NAME_ALONE]
@@ -85,6 +87,13 @@ class Experiment(Settings):
         for entry in self.detectors:
             if "opinion" in entry.settings.needs and self.witness is None:
                 raise ValueError(f"{entry.name} reads the witness, and `witness` is none")
+            if ROBUST_OPINION in entry.settings.needs and self.hardening(False) is None:
+                raise ValueError(f"{entry.name} reads the robust witness: set `robust_witness`")
+        readers = (
+            e for e in self.detectors if ROBUST_OPINION in e.settings.needs | e.settings.wishes
+        )
+        if self.hardening(False) and not any(readers):
+            raise ValueError("no detector reads the robust witness: add `fused` to `detectors`")
         return self
 
     @model_validator(mode="after")
@@ -94,15 +103,16 @@ class Experiment(Settings):
             raise ValueError("detectors are fitted on the other attacks: give at least one")
         detectors = {entry.name: entry for entry in self.detectors}
         for entry in adaptive:
-            for name in cast(AdaptiveSettings, entry.settings).against:
+            settings = cast(AdaptiveSettings, entry.settings)
+            for name in settings.against:
                 if name not in detectors:
                     raise ValueError(
                         f"{entry.name} is against an {unknown('detector', name, detectors)}"
                     )
-                if not detectors[name].has_surrogate:
+                if not detectors[name].has_surrogate and set(settings.attacker) != {"queries"}:
                     raise ValueError(
-                        f"to be attacked, {name} must define `smooth_measure` or `surrogate`, "
-                        "and have no `model` of its own"
+                        f"to be attacked, {name} must define `smooth_measure` or `surrogate`. "
+                        "Only the attacker with `queries` needs neither"
                     )
         return self
 

@@ -133,7 +133,7 @@ class _Entry(BaseModel):
 
 
 class AttackEntry(_Entry):
-    built_in = ATTACKS | {"adaptive": BuiltIn(AdaptiveSettings, "relgraph.adaptive.attack:evade")}
+    built_in = ATTACKS | {"adaptive": BuiltIn(AdaptiveSettings, "relgraph.adaptive.trial:Trial")}
     interface = "relgraph.attacks.base:Attack"
     library = "torchattacks", "relgraph.attacks.methods.by_name"
     through_library = "square", "autoattack"
@@ -149,12 +149,14 @@ class AttackEntry(_Entry):
     _budgets: list[object] | None = None
 
     def _parsed(self, kind: type[Settings], given: Json) -> Settings:
-        if self.quantize is not None and kind in (AdaptiveSettings, ExternalSettings):
-            raise ValueError("`quantize` has no effect on an adaptive attack, or with a `path`")
+        if self.quantize is not None and kind is ExternalSettings:
+            raise ValueError("`quantize` has no effect with a `path`")
+        if kind is AdaptiveSettings:
+            return kind(**given)
         # A plug-in may have a field of the same name.
         shared = {"family", "quantize"} & self.model_fields_set & kind.model_fields.keys()
         given |= {name: getattr(self, name) for name in shared}
-        if isinstance(given.get("eps"), list | tuple) and kind is not AdaptiveSettings:
+        if isinstance(given.get("eps"), list | tuple):
             if kind is ExternalSettings or not 0 < len(given["eps"]) <= _MOST_BUDGETS:
                 most = "one value" if self.path else f"from 1 to {_MOST_BUDGETS} values"
                 raise ValueError(f"give {most} for `eps`")
@@ -218,7 +220,7 @@ class DetectorEntry(_Entry):
     def has_surrogate(self) -> bool:
         if self.method in DETECTORS:
             return self.method not in WITHOUT_SURROGATE
-        return "witness" not in self.settings.needs and plugins.load(self.reference).has_surrogate()
+        return bool(plugins.load(self.reference).has_surrogate())
 
 
 def check_names(entries: list[Named], reserved: Sequence[str] = _RESERVED) -> list[Named]:

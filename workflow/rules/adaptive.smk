@@ -5,7 +5,7 @@ rule attack_detector:
         model=made_by(rules.train_model.output.model),
         detector=detector_files,
         scores=score_files,
-        witness=made_by(rules.choose_witness.output.witness),
+        witness=witness_files,
         key=made_by(rules.draw_key.output.key),
     output:
         images="results/store/adaptive/{digest}/{shard}.zip",

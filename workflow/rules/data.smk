@@ -54,4 +54,18 @@ localrules:
     download_dataset,
 
 
-dataset_file = made_by(rules.prepare_dataset.output.dataset, rules.download_dataset.output.dataset)
+# For the adaptive attacker who fits a guard of their own.
+use rule prepare_dataset as split_for_attacker with:
+    input:
+        dataset=made_by(rules.prepare_dataset.output.dataset, rules.download_dataset.output.dataset),
+    output:
+        dataset="results/store/attackers-datasets/{digest}/dataset.zip",
+    log:
+        "results/logs/attackers-datasets/{digest}.log",
+
+
+dataset_file = made_by(
+    rules.prepare_dataset.output.dataset,
+    rules.download_dataset.output.dataset,
+    rules.split_for_attacker.output.dataset,
+)

@@ -7,6 +7,7 @@ rule fit_detector:
         graphs=made_by(rules.extract_graphs.output.graphs),
         activations=made_by(rules.extract_graphs.output.activations),
         views=made_by(rules.compare_views.output.views),
+        witness=witness_files,
         reference=made_by(rules.record_reference.output.activations),
     output:
         detector="results/store/detectors/{digest}/detector.safetensors",

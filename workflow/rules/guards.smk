@@ -7,7 +7,7 @@ rule pack_guard:
         graphs=made_by(rules.extract_graphs.output.graphs),
         detector=detector_files,
         scores=score_files,
-        witness=made_by(rules.choose_witness.output.witness),
+        witness=witness_files,
     output:
         guard="results/store/guards/{digest}/guard.safetensors",
     log:

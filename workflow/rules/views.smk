@@ -43,6 +43,37 @@ rule choose_witness:
         "../scripts/run_job.py"
 
 
+rule train_robust_witness:
+    """Train the robust witness, or check the user's own."""
+    input:
+        dataset=dataset_file,
+        model=made_by(rules.train_model.output.model),
+    output:
+        witness="results/store/robust-witnesses/{digest}/witness.safetensors",
+    log:
+        "results/logs/robust-witnesses/{digest}.log",
+    cache: True
+    conda:
+        "../envs/relgraph.yaml"
+    threads: shard_threads
+    resources:
+        mem_mb=plan.memory,
+        runtime=plan.minutes,
+        gpu=gpu,
+        local_gpu=local_gpu,
+    params:
+        task=plan.task,
+    message:
+        "{params.task.label}"
+    script:
+        "../scripts/run_job.py"
+
+
+witness_files = made_by(
+    rules.choose_witness.output.witness, rules.train_robust_witness.output.witness
+)
+
+
 rule compare_views:
     """Take further looks at one shard of inputs: views and occlusion, or the witness's."""
     input:
@@ -52,7 +83,7 @@ rule compare_views:
         graphs=made_by(rules.extract_graphs.output.graphs),
         activations=made_by(rules.extract_graphs.output.activations),
         key=made_by(rules.draw_key.output.key),
-        witness=made_by(rules.choose_witness.output.witness),
+        witness=witness_files,
     output:
         views="results/store/views/{digest}/{shard}.zip",
     log:

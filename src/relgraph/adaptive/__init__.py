@@ -1,1 +1,1 @@
-"""The attack of someone who knows the detector."""
+"""The attacks of someone who knows the detector, or can ask it."""

@@ -7,12 +7,15 @@ from typing import Self, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from relgraph.adaptive.smooth_graphs import SmoothGraphs
+from relgraph.attacks.threat import TARGETING
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.views.comparison import Comparison
 from relgraph.views.drawing import draw_views
+
+_LEAD = 0.5
 
 
 class SmoothInputs:
@@ -20,11 +23,23 @@ class SmoothInputs:
         self, extractor: EvidenceExtractor, images: Tensor, rng: np.random.Generator
     ) -> None:
         self._extractor, self._rng = extractor, rng
+        self._looks: dict[str, Tensor] = {}
         self.images, self.model = images, extractor.model
         has_graphs = "graphs" in extractor.needs
         tape = self.graphs.trace.tape if has_graphs else extractor.activations.trace(images)
         self.logits = tape.logits
         self.activations = extractor.activations.layers(tape, images.shape[1:])
+
+    def pretend(self, classes: Tensor) -> None:
+        """That these are predicted, so that a score's gradient leads to them and not away."""
+        lack = (TARGETING.margin(self.logits, classes).detach() + _LEAD).relu()
+        lack = lack * (self.logits.argmax(1) != classes)
+        self.logits = self.logits.scatter_add(1, classes[:, None], lack[:, None])
+
+    @property
+    def witness(self) -> nn.Module:
+        assert self._extractor.second_model is not None
+        return self._extractor.second_model
 
     def __len__(self) -> int:
         return len(self.images)
@@ -42,7 +57,9 @@ class SmoothInputs:
         return cast(Tensor, getattr(self._comparison, name))
 
     def look(self, name: str) -> Tensor:
-        return self._extractor.look(name, self.images)
+        if name not in self._looks:
+            self._looks[name] = self._extractor.look(name, self.images)
+        return self._looks[name]
 
     @property
     def degrees(self) -> Sequence[Tensor]:

@@ -12,7 +12,8 @@ from relgraph.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
-_ROUNDING = 1e-5
+ROUNDING = 1e-5
+"""By how much a change in float32 may exceed its budget."""
 
 
 class Norm(StrEnum):
@@ -24,7 +25,7 @@ class Norm(StrEnum):
     def sizes(self, changes: Tensor) -> Tensor:
         """One for each image."""
         if self is Norm.L0:
-            return (changes.abs() > _ROUNDING).any(1).flatten(1).sum(1).float()
+            return (changes.abs() > ROUNDING).any(1).flatten(1).sum(1).float()
         sizes: Tensor = changes.flatten(1).norm({"l2": 2, "linf": math.inf}[self], dim=1)
         return sizes
 
@@ -81,7 +82,7 @@ class Threat:
         """With an L∞ budget cut down to whole steps, so that rounding stays within it."""
         if levels is None or self.eps is None or self.norm is Norm.L0:
             return replace(self, levels=levels)
-        if not (n_steps := math.floor(self.eps * levels * (1 + _ROUNDING))):
+        if not (n_steps := math.floor(self.eps * levels * (1 + ROUNDING))):
             raise InputError(
                 f"an ε of {self.eps:g} allows no change to pixels that move in steps of "
                 f"1/{levels}. Raise it, or set `quantize: false`"
@@ -91,7 +92,7 @@ class Threat:
 
     def check_budget(self, changes: Tensor, what: str) -> None:
         largest = float(self.norm.sizes(changes).max())
-        if self.eps is not None and largest > self.eps * (1 + _ROUNDING) + _ROUNDING:
+        if self.eps is not None and largest > self.eps * (1 + ROUNDING) + ROUNDING:
             raise InputError(
                 f"{what} changes an image by {largest:g} in {self.norm}, above its ε of "
                 f"{self.eps:g}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -16,6 +16,16 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 State = dict[str, np.ndarray]
+
+
+class Hurdle(NamedTuple):
+    """One of the scores that an attacker must get under the threshold."""
+
+    scores: Tensor
+    witness_logits: Tensor | None = None
+    """Of a witness that the score rests on. Winning it over helps where the score is flat."""
+    is_the_score: bool = False
+    """It is on the score's own scale, and not only a stand-in with a like gradient."""
 
 
 class Detector(DetectorSettings, ABC):
@@ -56,6 +66,10 @@ class Detector(DetectorSettings, ABC):
         if self.learns_from_attacks:
             return features[:, fitted["columns"]] @ features.new_tensor(fitted["weights"])
         return features[:, 0]
+
+    def hurdles(self, inputs: Batch[Tensor], prepared: State, fitted: State) -> list[Hurdle]:
+        """Where the score is the highest of several, each of those, so that none hides another."""
+        return [Hurdle(self.surrogate(inputs, prepared, fitted))]
 
     @classmethod
     def has_surrogate(cls) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import Field
 
-from relgraph.detectors.settings import IF_POSSIBLE, DetectorSettings
+from relgraph.detectors.settings import IF_POSSIBLE, ROBUST_OPINION, DetectorSettings
 from relgraph.plugins import BuiltIn
 from relgraph.settings import Count, Json
 
@@ -13,15 +13,24 @@ from relgraph.settings import Count, Json
 
 
 EvidenceKind = Literal[
-    "views", "texture", "witness", "occlusion", "grad-cam", "graphs", "activations", "distances"
+    "views",
+    "texture",
+    "witness",
+    "occlusion",
+    "grad-cam",
+    "graphs",
+    "activations",
+    "distances",
+    "robust-witness",
 ]
 Choices = dict[EvidenceKind, bool | Literal["if-possible"]]
-_NEED_OF = {"witness": "opinion", "distances": "reference"}
+_ASKED_IF_POSSIBLE: Set[EvidenceKind] = {"witness", "robust-witness", "occlusion", "grad-cam"}
+_NEED_OF = {"witness": "opinion", "robust-witness": ROBUST_OPINION, "distances": "reference"}
 
 
 class FusedSettings(DetectorSettings):
     usual: ClassVar[Set[EvidenceKind]] = {"views", "texture"}
-    where_worthwhile: ClassVar[Set[EvidenceKind]] = {"witness", "occlusion", "grad-cam", "graphs"}
+    where_worthwhile: ClassVar[Set[EvidenceKind]] = {*_ASKED_IF_POSSIBLE, "graphs"}
     evidence: Choices = {}
     """Turns kinds of evidence on or off. The others are used where they earn their cost."""
     learns_from: Literal["both", "drawn", "named"] = "both"
@@ -45,7 +54,7 @@ class FusedSettings(DetectorSettings):
 
     def _choice(self, kind: EvidenceKind) -> bool | str:
         choice = self.evidence.get(kind, kind in self.usual)
-        return choice if kind in ("witness", "occlusion", "grad-cam") else bool(choice)
+        return choice if kind in _ASKED_IF_POSSIBLE else bool(choice)
 
     def _wish(self, kind: EvidenceKind) -> str | None:
         if kind in self.where_worthwhile - self.evidence.keys():
@@ -141,4 +150,4 @@ _METHODS: list[tuple[str, type[DetectorSettings], str]] = [
 DETECTORS = {name: BuiltIn(kind, f"relgraph.detectors.{code}") for name, kind, code in _METHODS}
 # A second model has to be trained or downloaded, which a user asks for by name.
 DEFAULT_DETECTORS = [name for name in DETECTORS if name not in ("witness", "beyond")]
-WITHOUT_SURROGATE = {"multilid", "witness", "beyond"}
+WITHOUT_SURROGATE = {"multilid", "beyond"}

@@ -16,14 +16,19 @@ from relgraph.detectors.fitted import FittedDetector, score_with_each
 from relgraph.detectors.settings import FIT_BYTES
 from relgraph.errors import UndefinedDetectorError
 from relgraph.storage.tables import Table
+from relgraph.storage.tensors import Arrays
 
 
 def fit_detector(
-    detector: Detector, sets: Sequence[InputSet], reference: Table | None, seed: int
+    detector: Detector,
+    sets: Sequence[InputSet],
+    reference: Table | None,
+    seed: int,
+    odds: Arrays | None = None,
 ) -> FittedDetector:
     """Fit it on all the attacks, or raise UndefinedDetectorError."""
     attacks = [inputs.name for inputs in sets if inputs.role is Role.ATTACKED]
-    (result,) = fit_on_each(detector, sets, reference, seed, [attacks])
+    (result,) = fit_on_each(detector, sets, reference, seed, [attacks], odds)
     if isinstance(result, UndefinedDetectorError):
         raise result
     return result
@@ -35,11 +40,13 @@ def fit_on_each(
     reference: Table | None,
     seed: int,
     choices: Sequence[Collection[str]],
+    odds: Arrays | None = None,
 ) -> list[FittedDetector | UndefinedDetectorError]:
     """A fit for each choice of attacks, or why there is none. Inputs are measured once for all.
 
     The fit parts of the sets that nobody attacked are the negatives. A detector that does not
     learn from attacks sees the clean set alone. That set's calibration part gives the threshold.
+    `odds` are a robust witness's, as `robust.choice.least_odds` gives them.
     """
     (clean,) = (inputs for inputs in sets if inputs.role is Role.CLEAN)
     wanted = {name for attacks in choices for name in attacks}
@@ -61,6 +68,10 @@ def fit_on_each(
     for attacks in choices:
         chosen = (b for of, b in batches if of.role != Role.ATTACKED or of.name in attacks)
         examples = _joined(list(chosen))
+        if odds:
+            odds_of = dict(zip(odds["source_id"].tolist(), odds["odds"].tolist(), strict=True))
+            found = [odds_of.get(source, np.nan) for source in examples.source_ids.tolist()]
+            examples = replace(examples, least_odds=np.array(found, np.float32))
         try:
             if detector.learns_from_attacks and not examples.adversarial.any():
                 raise UndefinedDetectorError("no image of the fit part was fooled")
@@ -97,7 +108,7 @@ def _measure_fit_parts(
 
 
 def _joined(batches: list[Examples]) -> Examples:
-    names = (column.name for column in fields(Examples) if column.name != "n_classes")
+    names = {column.name for column in fields(Examples)} - {"n_classes", "least_odds"}
     return replace(batches[0], **{n: _stack([getattr(b, n) for b in batches]) for n in names})
 
 

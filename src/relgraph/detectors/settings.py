@@ -5,7 +5,9 @@ from typing import ClassVar, Self
 
 from relgraph.settings import Settings
 
-LOOKS = ("texture", "occlusion", "grad-cam", "opinion")
+ROBUST_OPINION = "robust-opinion"
+OPINIONS = frozenset({"opinion", ROBUST_OPINION})
+LOOKS = ("texture", "occlusion", "grad-cam", *sorted(OPINIONS))
 """The evidence beyond views that is worked out from the image, each as a column of that name."""
 NEEDS = (
     *("graphs", "importance", "views", "reference", "images", "model", "witness", "gpu", "drawn"),

@@ -13,6 +13,8 @@ from relgraph.storage.tensors import Arrays, read_tensors, under_prefix, with_pr
 DETECTOR = Format("detector", 1)
 SCORES = Format("scores", 1)
 CALIBRATION = "calibration"
+PROVEN = "clean/proven"
+"""For each clean test image, the least score of a misclassified copy within the certified ε."""
 
 
 def write_fits(

@@ -16,6 +16,7 @@ TABLES = (
     "attacks",
     "false-alarms",
     "adaptive",
+    "certified",
     "degree-shifts",
     "cost",
 )

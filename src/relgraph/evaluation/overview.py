@@ -12,17 +12,24 @@ _COLUMNS = [
     *("evasion", "evasion_low", "evasion_high", "worst_attack", "worst_attack_evasion"),
     *("left_out_evasion", "adaptive_evasion", "adaptive_eps", "false_alarms"),
     *("harmless_false_alarms", "worst_change", "lowest_auroc", "left_out_auroc"),
+    *("certified", "certified_eps"),
 ]
 
 
 def overview(
-    detection: pd.DataFrame, false_alarms: pd.DataFrame, adaptive: pd.DataFrame
+    detection: pd.DataFrame,
+    false_alarms: pd.DataFrame,
+    adaptive: pd.DataFrame,
+    certified: pd.DataFrame,
 ) -> pd.DataFrame:
     """Within an experiment, the detector that fewest images get past comes first."""
     rows = []
     for keys, group in detection.groupby(_KEYS, sort=False):
-        alarms, aware = (t[t[_KEYS].eq(list(keys)).all(axis=1)] for t in (false_alarms, adaptive))
+        alarms, aware, proven = (
+            t[t[_KEYS].eq(list(keys)).all(axis=1)] for t in (false_alarms, adaptive, certified)
+        )
         figures = _of_attacks(group) | _of_harmless(alarms) | _of_adaptive(aware)
+        figures |= {"certified": proven["certified"].mean(), "certified_eps": proven["eps"].min()}
         rows.append(dict(zip(_KEYS, keys, strict=True)) | figures)
     table = pd.DataFrame(rows, columns=_KEYS + _COLUMNS)
     table["order"] = pd.factorize(table["experiment"])[0]
@@ -65,8 +72,9 @@ def _of_harmless(rows: pd.DataFrame) -> Json:
 
 
 def _of_adaptive(rows: pd.DataFrame) -> Json:
-    """At the largest bound that was tried. An ε of 1 is none."""
-    shares = rows.groupby(["eps", "attack"])["adaptive_success"].mean().dropna()
+    """By the best attacker, at the largest L∞ bound that was tried. An ε of 1 is none."""
+    rows = rows[rows["norm"] == "linf"]
+    shares = rows.groupby(["eps", "attack", "attacker"])["adaptive_success"].mean().dropna()
     shares = shares.groupby("eps").max()
     bounded = shares[shares.index < 1] if (shares.index < 1).any() else shares
     if not len(bounded):

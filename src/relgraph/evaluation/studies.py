@@ -51,7 +51,8 @@ def evidence_table(descriptions: Sequence[RunDescription], files: Files) -> pd.D
     for variant in dict.fromkeys(description.variant for description in descriptions):
         runs = [Run(each, files) for each in descriptions if each.variant == variant]
         detection, alarms = over_seeds(detection_by_seed(runs)), summaries.false_alarms(runs)
-        rows = overview(detection, alarms, summaries.adaptive(runs)).assign(variant=variant)
+        aware = summaries.adaptive(runs), summaries.certified(runs)
+        rows = overview(detection, alarms, *aware).assign(variant=variant)
         fits = pd.DataFrame(map(_about_the_fit, runs)).groupby("experiment")
         about = fits.agg({"evidence": "first", "missed_fit": "mean", "ms_per_input": "mean"})
         tables.append(rows.join(about, on="experiment"))

@@ -10,12 +10,13 @@ from relgraph.attacks.threat import Norm
 from relgraph.data.store import file_names
 from relgraph.detectors.evidence.sets import CLEAN
 from relgraph.detectors.statistics.conformal import RATE, expected_false_alarms, p_values
-from relgraph.detectors.store import CALIBRATION
+from relgraph.detectors.statistics.shares import interval, share
+from relgraph.detectors.store import CALIBRATION, PROVEN
 from relgraph.evaluation.detection import flagged_share
 from relgraph.evaluation.runs import Run
 from relgraph.settings import Json
 from relgraph.storage.reader import Store
-from relgraph.storage.tables import Chain
+from relgraph.storage.tables import Chain, Table
 
 OF_CORRECT = "_correct"
 """Ends the name of a share that is taken among the images still classified correctly."""
@@ -79,16 +80,51 @@ def adaptive(runs: Sequence[Run]) -> pd.DataFrame:
             row = {"experiment": run.experiment, "seed": run.seed, **attack, "n_images": 0}
             if filled := [shard for shard in store.shards if len(shard)]:
                 images = Chain(filled).select(Chain(filled).read("source_correct"))
-                row["n_images"] = len(images)
-                for kind in ("adaptive", "unaware"):
-                    fooled = images.read(f"{kind}_fooled")
-                    passed = images.read(f"{kind}_p_value") > attack["fpr"]
-                    row[f"{kind}_fooled"] = pd.Series(fooled, dtype=float).mean()
-                    row[f"{kind}_success"] = pd.Series(fooled & passed, dtype=float).mean()
+                row |= _of_attacked(images, attack["fpr"])
             rows.append(row | {"note": store.header.get("note", "")})
-    keys = ["experiment", "seed", "attack", "detector", "eps", "fpr", "n_images"]
-    shares = ["adaptive_success", "unaware_success", "adaptive_fooled", "unaware_fooled"]
+    keys = [
+        "experiment",
+        "seed",
+        "attack",
+        "detector",
+        "attacker",
+        "norm",
+        "eps",
+        "fpr",
+        "n_images",
+    ]
+    shares = ["adaptive_success", "adaptive_low", "adaptive_high", "unaware_success"]
+    shares += ["adaptive_fooled", "unaware_fooled", "certified", "n_certificates_broken"]
     return pd.DataFrame(rows, columns=[*keys, *shares, "note"])
+
+
+def _of_attacked(images: Table, fpr: float) -> Json:
+    row: Json = {"n_images": len(images)}
+    evades = {}
+    for kind in ("adaptive", "unaware"):
+        fooled = images.read(f"{kind}_fooled")
+        evades[kind] = fooled & (images.read(f"{kind}_p_value") > fpr)
+        row |= {f"{kind}_fooled": share(fooled), f"{kind}_success": share(evades[kind])}
+    row["adaptive_low"], row["adaptive_high"] = interval(evades["adaptive"].sum(), len(images))
+    if "certified" in images.columns:
+        broken = (certified := images.read("certified")) & (evades["adaptive"] | evades["unaware"])
+        row |= {"certified": share(certified), "n_certificates_broken": broken.sum()}
+    return row
+
+
+def certified(runs: Sequence[Run]) -> pd.DataFrame:
+    """Of the correctly classified test images: the share that no attack within ε can get past."""
+    rows = []
+    for run in runs:
+        for case in (case for case in run.deployable_cases() if PROVEN in case.scores):
+            is_safe = p_values(case.scores[CALIBRATION], case.scores[PROVEN][run.correct]) <= RATE
+            eps = run.detectors[case.detector].header["robust_witness"]["eps"]
+            figures = len(is_safe), share(is_safe), *interval(is_safe.sum(), len(is_safe))
+            rows.append((run.experiment, run.seed, case.detector, eps, *figures))
+    shares = ["certified", "certified_low", "certified_high"]
+    return pd.DataFrame(
+        rows, columns=["experiment", "seed", "detector", "eps", "n_images", *shares]
+    )
 
 
 def cost(runs: Sequence[Run]) -> pd.DataFrame:

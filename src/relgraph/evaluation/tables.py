@@ -21,8 +21,9 @@ def write_tables(runs: Sequence[Run], folder: Path) -> None:
     by_seed = detection_by_seed(runs)
     detection = over_seeds(by_seed)
     false_alarms, adaptive = summaries.false_alarms(runs), summaries.adaptive(runs)
+    certified = summaries.certified(runs)
     tables = {
-        "overview": overview(detection, false_alarms, adaptive),
+        "overview": overview(detection, false_alarms, adaptive, certified),
         "detection": detection.drop(columns=RESAMPLED),
         "detection-by-seed": by_seed.drop(columns=RESAMPLED),
         "evasion": by_attack(detection, "evasion"),
@@ -31,6 +32,7 @@ def write_tables(runs: Sequence[Run], folder: Path) -> None:
         "attacks": summaries.attacks(runs),
         "false-alarms": false_alarms,
         "adaptive": adaptive,
+        "certified": certified,
         "degree-shifts": summaries.degree_shifts(runs),
         "cost": summaries.cost(runs),
     }

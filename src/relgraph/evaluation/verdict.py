@@ -39,6 +39,11 @@ def verdict(overview: pd.DataFrame) -> str:
         )
     else:
         sentences.append("An attacker who knows it would do better, and was not measured.")
+    if pd.notna(best.certified):
+        sentences.append(
+            f"For {best.certified:.0%} of images, it is proven that no attack within "
+            f"ε = {best.certified_eps:.3g} gets past."
+        )
     return " ".join(sentences)
 
 
@@ -60,6 +65,7 @@ def readable(overview: pd.DataFrame) -> pd.DataFrame:
     add("by one attack", "worst_attack_evasion", lambda r: _text(r.worst_attack))
     add("family left out", "left_out_evasion")
     add("adaptive", "adaptive_evasion", lambda r: f"ε {r.adaptive_eps:.3g}")
+    add("certified", "certified", lambda r: f"ε {r.certified_eps:.3g}")
     add("false alarms", "false_alarms")
     add("after a change", "harmless_false_alarms", lambda r: _text(r.worst_change))
     return pd.DataFrame(columns | {"lowest AUROC": overview["lowest_auroc"]})

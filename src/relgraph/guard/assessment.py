@@ -14,6 +14,7 @@ from relgraph.detectors.fused import reasons
 from relgraph.detectors.fused.detector import Fused
 from relgraph.detectors.fused.features import AnyBatch
 from relgraph.detectors.fused.reading import Reading
+from relgraph.detectors.settings import ROBUST_OPINION
 from relgraph.runtime import undisturbed
 
 FOREIGN = "unlike any fitted image"
@@ -69,7 +70,7 @@ class Assessment:
 
     @cached_property
     def further_logits(self) -> dict[str, Tensor]:
-        """Of the views, the occlusions and the witness, each as (inputs × looks × classes)."""
+        """Of the views, the occlusions and the witnesses, each as (inputs × looks × classes)."""
         found = {}
         if "view_logits" in self._table.columns:
             found["views"] = as_tensor(self._table.read("view_logits"))
@@ -77,6 +78,8 @@ class Assessment:
             found[kind] = as_tensor(self._table.read(kind))[:, None, :-1]
         if self._reading is not None and self._reading.witness_logits is not None:
             found["witness"] = self._reading.witness_logits[:, None].cpu()
+        if ROBUST_OPINION in self._table.columns:
+            found["robust-witness"] = as_tensor(self._table.read(ROBUST_OPINION))[:, None]
         return found
 
     def _likeliest(self, rows: np.ndarray) -> np.ndarray:
@@ -84,7 +87,9 @@ class Assessment:
         # The model's own ranking breaks ties, and decides where there is nothing else.
         belief = 1e-3 * own - _DISTRUST * functional.one_hot(own.argmax(1), own.shape[1])
         for kind, logits in self.further_logits.items():
-            weight = {"views": _VIEWS, "witness": _WITNESS}.get(kind, _OCCLUSION)
+            weight = {"views": _VIEWS, "witness": _WITNESS, "robust-witness": _WITNESS}.get(
+                kind, _OCCLUSION
+            )
             belief += weight * (logits[rows].softmax(2).mean(1) + _LEAST_PROBABILITY).log()
         return belief.argmax(1).numpy()
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from relgraph import plugins
+from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.base import Attack
 from relgraph.attacks.built_in import check_feasible
 from relgraph.attacks.checked import batch_seed, images_and_labels, prepare_attack, run_attack
@@ -45,7 +46,7 @@ class NamedAttack:
         return wrap(network, **{name: getattr(settings, name) or usual[name] for name in usual})
 
 
-def parse_attacks(given: object) -> list[NamedAttack]:
+def parse_attacks(given: object, has_guard: bool = False) -> list[NamedAttack]:
     """As in a config, where the `model` of `transfer` may also be a module."""
     listed, modules = list[object](), list[nn.Module | None]()
     for each in cast(list[object], as_list(given)):
@@ -60,8 +61,13 @@ def parse_attacks(given: object) -> list[NamedAttack]:
     ]
     for attack in attacks:
         entry, second = attack.entry, attack.entry.second_model
-        if entry.path or entry.is_adaptive:
-            raise InputError("`adaptive` and sets with a `path` need the pipeline")
+        if entry.path:
+            raise InputError("a set with a `path` needs the pipeline")
+        if isinstance(settings := entry.settings, AdaptiveSettings):
+            if not has_guard:
+                raise InputError("`adaptive` attacks a fitted guard: give it to `evaluate`")
+            if "source" in settings.attacker:
+                raise InputError("the attacker with the `source` needs the pipeline")
         if entry.is_transfer and attack.own_surrogate is None and (not second or second.trains):
             raise InputError(
                 f"{entry.name} needs a second `model` with weights: a module, or one such as "

@@ -3,7 +3,7 @@
 import logging
 import math
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, cast
@@ -12,6 +12,10 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from relgraph.adaptive.defence import Defence
+from relgraph.adaptive.settings import AdaptiveSettings
+from relgraph.adaptive.trial import Trial
+from relgraph.attacks.checked import batch_seed
 from relgraph.attacks.grid import grid_of
 from relgraph.attacks.store import AdversarialSet
 from relgraph.errors import InputError
@@ -47,8 +51,11 @@ def measure(
             images = sample.table(TensorForm(guard.form.recipe))
             labels = MemoryTable({"label": clean.truth[images.read("source_id")]})
             for named in to_run:
-                found = _of_attack(guard, named, SideBySide(labels, images), seed, progress)
-                outcomes[named.entry.name] = found
+                job = guard, named, SideBySide(labels, images), seed, progress
+                if named.entry.is_adaptive:
+                    outcomes |= dict(_of_adaptive(*job))
+                else:
+                    outcomes[named.entry.name] = _of_attack(*job)
     attacked, threats = ({name: each[at] for name, each in outcomes.items()} for at in (0, 1))
     return HeldBack(clean, cast(Any, attacked), cast(Any, threats))
 
@@ -66,7 +73,7 @@ def _sorted_out(attacks: object) -> tuple[dict[str, object], list[NamedAttack]]:
             copies |= {str(name): value for name, value in each.items()}
         else:
             settings.append(each)
-    to_run = parse_attacks(settings) if settings else []
+    to_run = parse_attacks(settings, has_guard=True) if settings else []
     for name in copies.keys() & {named.entry.name for named in to_run}:
         raise InputError(f"two attacks are named {name!r}")
     return copies, to_run
@@ -80,9 +87,7 @@ def _of_attack(
     model, entry = guard.extractor.model, named.entry
     _log.info("attacking with %s", entry.name)
     attacker = Attacker.of(named, model, images, grid_of(images, guard.form.recipe.white), seed)
-    # A folder is sorted by class, so a prefix of it would be no fair sample.
-    rows = np.sort(np.random.default_rng(seed).permutation(len(images))[: entry.max_images])
-    batches = list(images.select(rows).batches(batch_size(model, image_shape(images))))
+    batches = _batches(images, entry.max_images, batch_size(model, image_shape(images)), seed)
     scores, n_tried = [], 0
     for index, batch in enumerate(tqdm(batches, entry.name, disable=not progress, leave=False)):
         copies = attacker.copies(batch, index)
@@ -90,6 +95,38 @@ def _of_attack(
         scores.append(guard.extractor.predict_and_score(guard.detector, [fooling])[1])
         n_tried += int(copies.read("is_tried").sum())
     return np.concatenate(scores), entry.description() | {"n_tried": n_tried}
+
+
+def _of_adaptive(
+    guard: GuardState, named: NamedAttack, images: Table, seed: int, progress: bool
+) -> Iterator[tuple[str, _Outcome]]:
+    """At the guard's own rate. Several attackers or budgets each get a row."""
+    entry, defence = named.entry, Defence(guard.detector, guard.extractor)
+    if not guard.detector.detector.has_surrogate():
+        raise InputError("this guard's detector cannot be attacked adaptively")
+    levels = None if entry.quantize is False else grid_of(images, guard.form.recipe.white)
+    variants = list(cast(AdaptiveSettings, entry.settings).singly())
+    for settings in variants:
+        trial, (attacker,), (eps,) = (
+            Trial(defence, settings, levels, images),
+            settings.attacker,
+            settings.eps,
+        )
+        name = entry.name + f"-{attacker}-{eps:.3g}" * (len(variants) > 1)
+        batches = _batches(images, entry.max_images, trial.batch_size(image_shape(images)), seed)
+        scores, n_tried = [], 0
+        for index, batch in enumerate(tqdm(batches, name, disable=not progress, leave=False)):
+            found = trial(batch, batch_seed(seed, index))
+            scores.append(found["adaptive_score"][np.isfinite(found["adaptive_score"])])
+            n_tried += int(found["source_correct"].sum())
+        threat = {"method": "adaptive", "family": attacker, "eps": eps, "n_tried": n_tried}
+        yield name, (np.concatenate(scores), threat)
+
+
+def _batches(images: Table, most: int | None, size: int, seed: int) -> list[Table]:
+    # A folder is sorted by class, so a prefix of it would be no fair sample.
+    rows = np.sort(np.random.default_rng(seed).permutation(len(images))[:most])
+    return list(images.select(rows).batches(size))
 
 
 def _of_copies(

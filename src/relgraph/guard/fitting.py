@@ -26,6 +26,8 @@ from relgraph.detectors.evidence.sets import (
 )
 from relgraph.detectors.fitted import FittedDetector
 from relgraph.detectors.fitting import fit_detector
+from relgraph.detectors.fused.veto import least_scores
+from relgraph.detectors.robust.choice import least_odds
 from relgraph.entries import AttackEntry
 from relgraph.errors import InputError, UndefinedDetectorError
 from relgraph.graphs.extractor import why_no_graphs
@@ -56,6 +58,8 @@ class Fitting:
     """Around which threats are drawn. None where `attacks` take their place."""
     levels: int | None
     seed: int
+    odds: Arrays | None = None
+    """The robust witness's, on the fit images that choose its share."""
 
     def steps(self) -> Iterator[Step]:
         held_out, size = (
@@ -82,7 +86,7 @@ class Fitting:
     def learn(self, outputs: Mapping[str, Table]) -> FittedDetector:
         try:
             return fit_detector(
-                self.detector, self._sets(outputs), outputs.get(_REFERENCE), self.seed
+                self.detector, self._sets(outputs), outputs.get(_REFERENCE), self.seed, self.odds
             )
         except UndefinedDetectorError as error:
             raise InputError(
@@ -121,7 +125,15 @@ class Fitting:
             for values, part in ((fitted.calibration, Part.CALIBRATION), (scores[CLEAN], Part.TEST))
         )
         attacked, classes = {n: scores[n] for n in threats}, np.unique(outputs[CLEAN].read("label"))
-        return calibration, HeldBack(clean, attacked, threats, scores[CHANGED], classes)
+        held_back = HeldBack(clean, attacked, threats, scores[CHANGED], classes)
+        if (witness := self.extractor.robust_witness) and witness.kind == "certified":
+            tested = outputs[CLEAN].where("part", Part.TEST).read("source_id")
+            correct = np.isin(
+                self.sample.read("source_id"), tested[clean.truth == clean.predictions]
+            )
+            odds = least_odds(witness, self.sample.select(correct))["odds"]
+            held_back = replace(held_back, proven=least_scores(odds, fitted.state))
+        return calibration, held_back
 
     def _drawing(self, part: Part, counts: tuple[int, int]) -> Iterator[Step]:
         def work(batch: Table, index: int) -> Arrays:

@@ -24,9 +24,11 @@ from relgraph.detectors.fitted import FittedDetector
 from relgraph.errors import CalibrationError, InputError, printable
 from relgraph.guard.assessment import Assessment
 from relgraph.guard.attacking import parse_attacks
+from relgraph.guard.certifying import certify
 from relgraph.guard.checkpoint import Checkpoint
 from relgraph.guard.drift import Drift, drift_of
 from relgraph.guard.evaluation import measure
+from relgraph.guard.hardening import hardened
 from relgraph.guard.inputs.containers import as_batch, refuse_dropped_images
 from relgraph.guard.inputs.given import PREDICTED, Given
 from relgraph.guard.inputs.preparing import prepare
@@ -73,6 +75,8 @@ class Guard(GuardState):
         eps: float | str | None = None,
         attacks: Sequence[str | Json] | None = None,
         witness: str | nn.Module | None = "auto",
+        robust_witness: bool | str | Json | nn.Module | None = "auto",
+        certified: bool = False,
         evidence: Mapping[str, bool | str] | None = None,
         mean: Sequence[float] | float | None = None,
         std: Sequence[float] | float | None = None,
@@ -80,7 +84,7 @@ class Guard(GuardState):
         views: Sequence[str | Json] | None = None,
         graph: Json | None = None,
         detector: str = "fused",
-        max_images: int = 4000,
+        max_images: int | None = None,
         time_budget: float | None = None,
         resume: bool | str | Path = True,
         white: float | None = None,
@@ -104,6 +108,9 @@ class Guard(GuardState):
         also bear on files. `attacks`, `views` and `graph` are written as in a config. Without
         `attacks`, threats are drawn around `eps`, which by default suits the model. `witness` is
         "auto", "trained", a timm name, a module that takes the model's inputs, or None.
+        A `robust_witness` can flag by itself, against an attacker who knows the guard: "auto",
+        True, False, its settings, or a robust module of your own. With `certified`, it is trained
+        with interval bounds for `eps`, so that `certify` can prove images safe.
         `evidence` turns kinds of evidence on or off, as in {"graphs": True}. `mean`, `std` and
         `resize` are applied before the model. With a `time_budget` in seconds, it uses as many
         images as fit into that. After Ctrl-C the same call resumes, unless `resume` is False;
@@ -112,24 +119,36 @@ class Guard(GuardState):
         given = {name: value for name, value in locals().items() if name in Options.model_fields}
         # A `white` of 1 is that of floats, which go by their own depth.
         given |= {"graph": graph or {}, "transform": None, "white": None if white == 1 else white}
+        robust = robust_witness if isinstance(robust_witness, nn.Module) else None
+        given["robust_witness"] = (
+            {} if robust is not None else False if robust_witness is None else robust_witness
+        )
         if views is None:
             given["views"] = [*DEFAULT_VIEWS, *["rotate", "blur"] * (detector == "stability")]
         options = parse_settings(Options, {k: v for k, v in given.items() if v is not None})
         if transform is not None and crop is not None:
             raise InputError("give either a `transform` or `crop`")
+        if (options.robust_witness and options.robust_witness.model) or (
+            robust is not None and certified
+        ):
+            raise InputError("give a robust model of your own as a module, and without `certified`")
         named = parse_attacks(attacks) if attacks is not None else []
         end = time.monotonic() + (options.time_budget or math.inf)
         with ExitStack() as stack:
             prepared = prepare(model, images, labels, transform, options, stack)
             stack.enter_context(undisturbed())
             fitting = set_up(prepared, options, named, witness)
-            identity = prepared.fingerprint, identity_of(fitting, options)
+            identity = prepared.fingerprint, identity_of(fitting, options, robust)
             checkpoint = stack.enter_context(Checkpoint(identity, options.resume))
             key = np.frombuffer(secrets.token_bytes(KEY_BYTES), np.uint8)
             key = checkpoint.steps.setdefault("/views", {"key": key})["key"]
+            fitting = hardened(fitting, options, robust, checkpoint, progress)
             extractor = replace(fitting.extractor, key=key.tobytes())
             fitting = replace(fitting, extractor=extractor)
-            deadline = Deadline(end, images_to_calibrate(options.fpr) / len(prepared.sample))
+            deadline = Deadline(
+                end,
+                images_to_calibrate(options.fpr) / min(len(prepared.sample), options.most_measured),
+            )
             outputs, share = run_steps(list(fitting.steps()), checkpoint, deadline, progress)
             fitted = replace(fitting.learn(outputs), fpr=options.fpr)
             judged, held_back = fitting.records(fitted, outputs, prepared.has_labels)
@@ -144,6 +163,7 @@ class Guard(GuardState):
                 fitting.usual_paths(outputs),
                 model,
                 witness if isinstance(witness, nn.Module) and extractor.witness else None,
+                robust,
             )
         report = f"There was time for {share:.0%} of the images.\n" * (share < 1) + str(
             guard.summary
@@ -190,8 +210,20 @@ class Guard(GuardState):
             for batch in as_batch(images, shape).split(self.extractor.batch_size(shape)):
                 yield Assessment(self.extractor, detector, self.form.to_unit(batch))
 
-        witness = self.extractor.witness
-        return GuardedModel(assess, self.extractor.model, *([witness.network] if witness else []))
+        witnesses = filter(None, (self.extractor.witness, self.extractor.robust_witness))
+        return GuardedModel(assess, self.extractor.model, *(each.network for each in witnesses))
+
+    def certify(
+        self, images: object, labels: object = None, *, eps: float | str | None = None
+    ) -> np.ndarray:
+        """Give a boolean per image: no change within ε can be both misclassified and unflagged.
+
+        The guard must have been fitted with `certified=True`. `images` and `labels` are as for
+        `fit`. `eps` is an L∞ bound on the scale [0, 1], and by default the guard's own. A proof
+        holds at the present threshold, so certify again after `calibrate`.
+        """
+        refuse_dropped_images(images)
+        return certify(self, self._ready_detector(), Given(images, labels), eps)
 
     def explain(self, image: object) -> "Explanation":
         """Show why one image gets its verdict. It takes whatever `scan` takes."""
@@ -288,8 +320,7 @@ class Guard(GuardState):
         return self._summary(self.held_back)
 
     def _summary(self, measured: HeldBack) -> Summary:
-        witness = self.extractor.witness
-        return Summary.of(measured, self.detector, witness, self.n_classes, self.class_names)
+        return Summary.of(measured, self.detector, self.extractor, self.n_classes, self.class_names)
 
     def _ready_detector(self) -> FittedDetector:
         """One calibration for a whole call, even if another thread resets it."""
@@ -305,8 +336,6 @@ class Guard(GuardState):
 
     def _refuse_changed_networks(self) -> None:
         refuse_a_changed_model(self.given_model, self.extractor.model.preprocessing, self.probes)
-        if self.given_witness is not None:
-            preprocessing = witness_preprocessing(self.extractor.model)
-            refuse_a_changed_model(
-                self.given_witness, preprocessing, self.witness_probes, "witness"
-            )
+        preprocessing = witness_preprocessing(self.extractor.model)
+        for role, (module, probes) in self.own_witnesses.items():
+            refuse_a_changed_model(module, preprocessing, probes, role.replace("-", " "))

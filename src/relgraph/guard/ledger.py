@@ -5,7 +5,6 @@ from collections import deque
 import numpy as np
 
 from relgraph.data.duplicates import Seen, image_digests
-from relgraph.errors import InputError
 from relgraph.guard.inputs.given import Batches, Given
 from relgraph.guard.records import Judged
 from relgraph.guard.state import GuardState
@@ -34,11 +33,6 @@ class Ledger:
 
     def so_far(self) -> Judged:
         scores, given, predictions = map(np.concatenate, zip(*self._rows, strict=True))
-        n_classes = self._guard.n_classes
-        labels, _ = self.given.true_classes(given, n_classes, self._guard.class_names)
-        if labels is not None and labels.max() >= n_classes:
-            raise InputError(
-                f"the labels go up to {labels.max()}, and the model has {n_classes} outputs"
-            )
+        labels = self.given.outputs_for(given, self._guard.n_classes, self._guard.class_names)
         known = {} if labels is None else {"labels": labels}
         return Judged.of(known | {"scores": scores, "predictions": predictions})

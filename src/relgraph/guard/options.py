@@ -8,21 +8,34 @@ from pydantic import BeforeValidator, Field, StrictBool
 from relgraph.config import RateSettings, Views
 from relgraph.data.decoding.recipe import FileSettings
 from relgraph.detectors.built_in import Choices
+from relgraph.detectors.robust.settings import MOST_IMAGES, Hardening
 from relgraph.graphs.settings import GraphSettings
 from relgraph.models.settings import Preprocessing
 from relgraph.settings import Count, Index, Positive, as_list
 
+_USUAL_IMAGES = 4000
 
-class Options(Preprocessing, FileSettings, RateSettings):
+
+class Options(Preprocessing, FileSettings, RateSettings, Hardening):
     eps: Annotated[Positive, Field(le=1)] | None = None
     classes: Annotated[list[str] | None, BeforeValidator(as_list)] = None
     views: Views
     graph: GraphSettings
     detector: Literal["fused", "fused-nograph", "stability"]
     evidence: Choices | None = None
-    max_images: Count
+    max_images: Count | None = None
     time_budget: Positive | None = None
     resume: StrictBool | Path = False
     crop: bool | None = None
     check_accuracy: bool
     seed: Index
+
+    @property
+    def most_measured(self) -> int:
+        return self.max_images or _USUAL_IMAGES
+
+    @property
+    def most_read(self) -> int:
+        """A robust witness that was asked for learns from further images, where there are any."""
+        asked = self.hardening(has_witness=False)
+        return self.max_images or _USUAL_IMAGES + (MOST_IMAGES if asked else 0)

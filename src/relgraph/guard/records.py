@@ -75,6 +75,8 @@ class HeldBack:
     """Of harmlessly changed images that are still classified correctly."""
     classes: np.ndarray | None = None
     """Those of all the images that were given, where those were more than the `clean` ones."""
+    proven: np.ndarray | None = None
+    """For each correct image, the least score of a misclassified copy within the guard's ε."""
 
 
 @dataclass(frozen=True)

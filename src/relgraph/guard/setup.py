@@ -10,9 +10,10 @@ from relgraph.attacks.drawn.inputs import usual_budget
 from relgraph.attacks.grid import grid_of
 from relgraph.data.split import Part
 from relgraph.detectors.base import Detector
-from relgraph.detectors.built_in import DETECTORS
+from relgraph.detectors.built_in import DETECTORS, Choices
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.worthwhile import worthwhile
+from relgraph.detectors.robust.choice import is_wanted
 from relgraph.detectors.witness.choice import choose_witness, given_witness
 from relgraph.detectors.witness.networks import Witness
 from relgraph.errors import InputError
@@ -41,7 +42,8 @@ def set_up(
     shape, reference = image_shape(sample), sample.where("part", Part.REFERENCE)
     if options.evidence and options.detector == "stability":
         raise InputError("`evidence` is for `fused` and `fused-nograph`")
-    settings = {"evidence": options.evidence} if options.evidence else {}
+    evidence = _evidence(options, reference, has_witness=witness not in (None, "none"))
+    settings = {"evidence": evidence} if evidence else {}
     detector: Detector = plugins.create(DETECTORS[options.detector].reference, settings)
     extractor = EvidenceExtractor(model, detector.needs, options.graph, options.views)
     extractor.batch_size(shape)  # words a wrong shape, or a missing rule
@@ -62,9 +64,25 @@ def set_up(
     return Fitting(detector, extractor, sample, attacks, eps, levels, options.seed)
 
 
+def _evidence(options: Options, reference: Table, has_witness: bool) -> Choices:
+    """The user's choices, with that of the robust witness settled."""
+    evidence, settings = dict(options.evidence or {}), options.hardening(has_witness)
+    choice, is_asked = evidence.get("robust-witness"), options.hardening(False) is not None
+    if options.detector == "stability":
+        if is_asked:
+            raise InputError("a robust witness is for `fused` and `fused-nograph`")
+        return evidence
+    if (choice is False and is_asked) or (choice is True and options.robust_witness is None):
+        raise InputError("`evidence` and `robust_witness` or `certified` contradict each other")
+    is_usual = options.detector == "fused" and not options.time_budget
+    is_cheap = settings is not None and is_wanted(settings, reference)
+    is_used = is_asked or choice is True or (is_cheap and (is_usual if choice is None else choice))
+    return evidence | {"robust-witness": bool(is_used)}
+
+
 def _most_checked(sample: Table, options: Options) -> int:
     """A time budget is not spent on measuring accuracy."""
-    return FEWEST_IMAGES if options.time_budget else len(sample)
+    return FEWEST_IMAGES if options.time_budget else options.most_measured
 
 
 def _witness(wanted: object, model: Classifier, reference: Table, seed: int) -> Witness | None:
@@ -80,13 +98,16 @@ def _witness(wanted: object, model: Classifier, reference: Table, seed: int) -> 
     )
 
 
-def identity_of(fitting: Fitting, options: Options) -> list[object]:
+def identity_of(fitting: Fitting, options: Options, robust: nn.Module | None) -> list[object]:
     """What decides a fit's steps, beside its images."""
     extractor, shape = fitting.extractor, image_shape(fitting.sample)
     networks: list[nn.Module | None] = [
         extractor.model,
         *([extractor.witness.network] if extractor.witness else []),
     ]
+    networks += (
+        [wrap(robust, **witness_preprocessing(extractor.model))] if robust is not None else []
+    )
     networks += [a.surrogate(extractor.model) for a in fitting.attacks if a.entry.is_transfer]
     outputs = [
         make_probes(network, shape)["logits"].tobytes()

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self, get_args
+from typing import Self, TypeVar, get_args
 
 import numpy as np
 from torch import nn
@@ -13,6 +13,7 @@ from relgraph.data.decoding.steps import AnyStep, Fit
 from relgraph.detectors.built_in import DETECTORS, EvidenceKind
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.fitted import FittedDetector
+from relgraph.detectors.robust.witness import RobustWitness
 from relgraph.detectors.witness.networks import Witness
 from relgraph.errors import InputError, StoreError
 from relgraph.graphs.layout import Layout
@@ -34,7 +35,10 @@ from relgraph.storage.header import Format
 from relgraph.storage.tensors import Arrays, read_tensors, under_prefix, with_prefix, write_tensors
 from relgraph.views.settings import View
 
-GUARD = Format("guard", 5, is_private=True)
+GUARD = Format("guard", 6, is_private=True)
+_FURTHER = "changed", "classes", "proven"
+W = TypeVar("W", Witness, RobustWitness)
+_ROLES = "witness", "robust-witness"
 
 
 @dataclass(eq=False, repr=False)
@@ -54,9 +58,8 @@ class GuardState:
     probes: Arrays
     given_model: nn.Module
     """As the user holds it, and may still change it. It is not saved."""
-    given_witness: nn.Module | None
-    """Likewise, if the witness is the user's own."""
-    witness_probes: Arrays
+    own_witnesses: dict[str, tuple[nn.Module, Arrays]]
+    """Likewise a "witness" and a "robust-witness" that are the user's own, each with its probes."""
 
     @classmethod
     def assemble(
@@ -71,12 +74,23 @@ class GuardState:
         profile: Arrays,
         given_model: nn.Module,
         given_witness: nn.Module | None = None,
+        given_robust_witness: nn.Module | None = None,
     ) -> Self:
-        witness, shape = extractor.witness if given_witness is not None else None, form.recipe.shape
+        shape, preprocessing = form.recipe.shape, witness_preprocessing(extractor.model)
+        own = {
+            role: (module, make_probes(wrap(module, **preprocessing), shape))
+            for role, module in zip(_ROLES, (given_witness, given_robust_witness), strict=True)
+            if module is not None
+        }
         records = calibration, held_back, class_names, layout, profile
-        given = given_model, given_witness, make_probes(witness.network, shape) if witness else {}
         guard = cls(
-            detector, extractor, form, *records, make_probes(extractor.model, shape), *given
+            detector,
+            extractor,
+            form,
+            *records,
+            make_probes(extractor.model, shape),
+            given_model,
+            own,
         )
         guard.set_rate(calibration, detector.fpr)
         return guard
@@ -92,10 +106,16 @@ class GuardState:
 
     @classmethod
     @undisturbed()
-    def load(cls, path: str | Path, model: nn.Module, witness: nn.Module | None = None) -> Self:
+    def load(
+        cls,
+        path: str | Path,
+        model: nn.Module,
+        witness: nn.Module | None = None,
+        robust_witness: nn.Module | None = None,
+    ) -> Self:
         """Open a saved guard. A model whose outputs differ from the fitted one's is refused.
 
-        Nothing is downloaded. Give the `witness` again if it was a module of your own.
+        Nothing is downloaded. Give a `witness` or `robust_witness` again if it was your own module.
         """
         header, arrays = read_tensors(path, GUARD)
         if "unusable" in header:
@@ -106,26 +126,29 @@ class GuardState:
         prepared, state, profile, probes = (
             under_prefix(name, arrays) for name in ("prepared", "fitted", "profile", "probes")
         )
-        classifier, witness_probes = (
-            wrap(model, **header["preprocessing"]),
-            under_prefix("witness-probes", arrays),
-        )
+        classifier = wrap(model, **header["preprocessing"])
         extractor = EvidenceExtractor(
             classifier,
             method.needs,
             GraphSettings(**{"max_edges": None} | header["graph"]),  # no budget until version 5
             [View(**view) for view in header["views"]],
             arrays["key"].tobytes(),
-            _witness(header, arrays, classifier, witness, path),
+            _witness(Witness, "witness", header, arrays, classifier, witness, path),
             header.get("heatmap_depth"),
+            _witness(
+                RobustWitness, "robust-witness", header, arrays, classifier, robust_witness, path
+            ),
         )
+        own = {
+            role: (module, under_prefix(f"{role}-probes", arrays))
+            for role, module in zip(_ROLES, (witness, robust_witness), strict=True)
+            if module is not None
+        }
         extractor = as_fitted(extractor, probes, layout := stored_layout(header), path)
         calibration, held_back = _records(header, arrays)
         detector = FittedDetector(method, prepared, state, calibration.scores, header["fpr"])
         records = calibration, held_back, header.get("class_names"), layout, profile
-        return cls(
-            detector, extractor, _form(header), *records, probes, model, witness, witness_probes
-        )
+        return cls(detector, extractor, _form(header), *records, probes, model, own)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file. It holds a secret key, so only its owner may read it."""
@@ -134,9 +157,7 @@ class GuardState:
     def write(self, path: str | Path, provenance: Json) -> None:
         detector, extractor, held_back = self.detector, self.extractor, self.held_back
         reference = "{0.__module__}:{0.__name__}".format(type(detector.detector))
-        witness, weights = extractor.witness.stored() if extractor.witness else (None, {})
         fields = provenance | {
-            "witness": witness,
             "heatmap_depth": extractor.heatmap_depth,
             "fpr": detector.fpr,
             "among": self.calibration.among,
@@ -156,16 +177,20 @@ class GuardState:
             "key": np.frombuffer(extractor.key, np.uint8),
             **with_prefix("calibration", vars(self.calibration.images)),
             **with_prefix("held-back", vars(held_back.clean)),
-            **({} if held_back.classes is None else {"held-back/classes": held_back.classes}),
-            "held-back/changed": held_back.changed,
-            **with_prefix("witness", weights),
-            **with_prefix("witness-probes", self.witness_probes),
+            **{f"held-back/{n}": v for n in _FURTHER if (v := getattr(held_back, n)) is not None},
             **with_prefix("attacked", held_back.attacked),
             **with_prefix("prepared", detector.prepared),
             **with_prefix("fitted", detector.state),
             **with_prefix("profile", self.profile),
             **with_prefix("probes", self.probes),
         }
+        for role, witness in zip(
+            _ROLES, (extractor.witness, extractor.robust_witness), strict=True
+        ):
+            fields[role], weights = witness.stored() if witness else (None, {})
+            arrays |= with_prefix(role, weights)
+        for role, (_, probes) in self.own_witnesses.items():
+            arrays |= with_prefix(f"{role}-probes", probes)
         write_tensors(path, GUARD, fields, arrays)
 
 
@@ -183,27 +208,35 @@ def _records(header: Json, arrays: Arrays) -> tuple[Calibration, HeldBack]:
     calibration = Calibration(images, header.get("among", "all"), header.get("may_borrow", False))
     attacked = {name: arrays[f"attacked/{name}"] for name in header["threats"]}
     kept = under_prefix("held-back", arrays)
-    further = {name: kept[name] for name in ("changed", "classes") if name in kept}
+    further = {name: kept[name] for name in _FURTHER if name in kept}
     return calibration, HeldBack(Judged.of(kept), attacked, header["threats"], **further)
 
 
 def _witness(
-    header: Json, arrays: Arrays, model: Classifier, given: nn.Module | None, path: str | Path
-) -> Witness | None:
-    fields = header.get("witness")
+    kind: type[W],
+    role: str,
+    header: Json,
+    arrays: Arrays,
+    model: Classifier,
+    given: nn.Module | None,
+    path: str | Path,
+) -> W | None:
+    fields, words, argument = header.get(role), role.replace("-", " "), role.replace("-", "_")
     if fields and fields["kind"] == "given":
         if given is None:
             raise InputError(
-                f"{path} was fitted with a witness of your own, a {fields['name']}: "
-                "give it to Guard.load as `witness`"
+                f"{path} was fitted with a {words} of your own, a {fields['name']}: "
+                f"give it to Guard.load as `{argument}`"
             )
         network = wrap(given, **witness_preprocessing(model))
-        refuse_another_witness(network, under_prefix("witness-probes", arrays), path)
-        return Witness(network, **fields)
+        refuse_another_witness(network, under_prefix(f"{role}-probes", arrays), path)
+        return kind(network, **fields)
     if given is not None:
-        raise InputError(f"{path} was not fitted with a witness of your own: leave `witness` out")
-    weights, shape = under_prefix("witness", arrays), _form(header).recipe.shape
-    return Witness.restore(fields, weights, shape, device_of(model)) if fields else None
+        raise InputError(
+            f"{path} was not fitted with a {words} of your own: leave `{argument}` out"
+        )
+    weights, shape = under_prefix(role, arrays), _form(header).recipe.shape
+    return kind.restore(fields, weights, shape, device_of(model)) if fields else None
 
 
 def _form(header: Json) -> TensorForm:

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 
+from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.fitted import FittedDetector
+from relgraph.detectors.statistics import shares
 from relgraph.detectors.statistics.ranking import auroc
-from relgraph.detectors.witness.networks import Witness
 from relgraph.guard.explanation.wording import class_name
 from relgraph.guard.records import UNKNOWN, HeldBack
 from relgraph.settings import Json
@@ -51,13 +50,17 @@ class Summary:
     """The kinds that the guard reads."""
     witness: str | None
     """Which one it has, in words."""
+    robust_witness: str | None
+    """Likewise, with its share of the false alarms."""
+    certified: float
+    """The share of correct images that `Guard.certify` proves safe. NaN if not measured."""
 
     @classmethod
     def of(
         cls,
         held_back: HeldBack,
         detector: FittedDetector,
-        witness: Witness | None,
+        extractor: EvidenceExtractor,
         n_classes: int,
         class_names: list[str] | None,
     ) -> "Summary":
@@ -71,20 +74,23 @@ class Summary:
         by_class = pd.Series(flagged).groupby(clean.truth).agg(n_clean="size", false_alarms="mean")
         is_correct = np.empty(0, bool) if clean.is_correct is None else clean.is_correct
         present = clean.truth if held_back.classes is None else held_back.classes
+        robust = str(extractor.robust_witness) if extractor.robust_witness else None
         return cls(
             pd.DataFrame(threats, columns=[*_THREATS, *_EVASION]),
-            _share(flagged),
-            _interval(flagged.sum(), len(flagged)),
-            _share(flagged[np.flatnonzero(is_correct)]),
+            shares.share(flagged),
+            shares.interval(flagged.sum(), len(flagged)),
+            shares.share(flagged[np.flatnonzero(is_correct)]),
             by_class.rename_axis("label").reset_index(),
-            _share(detector.flags(held_back.changed)),
-            _share(is_correct),
-            _interval(is_correct.sum(), len(is_correct)),
+            shares.share(detector.flags(held_back.changed)),
+            shares.share(is_correct),
+            shares.interval(is_correct.sum(), len(is_correct)),
             has_labels,
             np.setdiff1d(np.arange(n_classes), present).tolist(),
             class_names,
             list(detector.detector.kinds),
-            str(witness) if witness else None,
+            str(extractor.witness) if extractor.witness else None,
+            robust and f"{robust}, with {detector.state['veto/share']:.0%} of the false alarms",
+            np.nan if held_back.proven is None else shares.share(detector.flags(held_back.proven)),
         )
 
     @property
@@ -96,6 +102,9 @@ class Summary:
         n_clean = self.false_alarms_by_class["n_clean"].sum()
         lines = [f"Evidence: {', '.join(self.evidence)}."]
         lines += [f"The witness is {self.witness}."] * bool(self.witness)
+        lines += [f"The robust witness is {self.robust_witness}."] * bool(self.robust_witness)
+        if not np.isnan(self.certified):
+            lines.append(f"Certified against any attack within that ε: {self.certified:.1%}.")
         if not self.has_labels:
             lines.append("There are no labels, so the model's own predictions count as correct.")
         elif not np.isnan(self.accuracy):
@@ -105,8 +114,8 @@ class Summary:
             "of correct ones": self.false_alarms_among_correct,
             "of correct ones after a harmless change": self.false_alarms_after_changes,
         }
-        shares = [f"{share:.1%} {what}" for what, share in others.items() if not np.isnan(share)]
-        lines.append(f"False alarms: {', '.join([f'{rate} of {n_clean} clean images', *shares])}.")
+        rest = [f"{share:.1%} {what}" for what, share in others.items() if not np.isnan(share)]
+        lines.append(f"False alarms: {', '.join([f'{rate} of {n_clean} clean images', *rest])}.")
         lines += self._of_classes()
         if len(self.threats):
             lines += ["Measured against these attacks only:", self._table()]
@@ -138,19 +147,8 @@ class Summary:
 
 def _caught(flagged: np.ndarray, threat: Json) -> Json:
     n_tried, n_evading = threat.get("n_tried"), (~flagged).sum()
-    evasion = n_evading / n_tried if n_tried else np.nan, *_interval(n_evading, n_tried or 0)
-    return threat | {"caught": _share(flagged)} | dict(zip(_EVASION, evasion, strict=True))
-
-
-def _share(mask: np.ndarray) -> float:
-    return float(mask.mean()) if len(mask) else np.nan
-
-
-def _interval(count: Any, total: int) -> tuple[float, float]:
-    if not total:
-        return np.nan, np.nan
-    low, high = scipy.stats.binomtest(int(count), total).proportion_ci()
-    return float(low), float(high)
+    evasion = n_evading / n_tried if n_tried else np.nan, *shares.interval(n_evading, n_tried or 0)
+    return threat | {"caught": shares.share(flagged)} | dict(zip(_EVASION, evasion, strict=True))
 
 
 def _with(share: float, low: float, high: float) -> str:

@@ -21,8 +21,12 @@ _CHECKPOINT = Format("checkpoint", 1)
 _SHUFFLE_BYTES = 64 << 20
 _WARM_UP = 0.1
 
-Adversary = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
-"""Changes a batch, given the model, the images, their labels and the share of training done."""
+Objective = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
+"""A batch's loss, given the model, the images, their labels and the share of training done."""
+
+
+def cross_entropy(model: nn.Module, images: Tensor, labels: Tensor, progress: float) -> Tensor:
+    return functional.cross_entropy(model(images), labels)
 
 
 def train(
@@ -31,7 +35,7 @@ def train(
     settings: TrainingSettings,
     seed: int,
     checkpoint: Path,
-    adversary: Adversary | None = None,
+    objective: Objective = cross_entropy,
 ) -> None:
     """Train on the columns `image` and `label`, whose rows are already in random order."""
     device = device_of(model)
@@ -48,10 +52,7 @@ def train(
                 seen += len(labels)
                 progress = (epoch + seen / len(examples)) / settings.epochs
                 optimizer.param_groups[0]["lr"] = settings.learning_rate * _rate(progress)
-                images = _augment(images, settings.augment)
-                if adversary is not None:
-                    images = adversary(model, images, labels, progress)
-                loss = functional.cross_entropy(model(images), labels)
+                loss = objective(model, _augment(images, settings.augment), labels, progress)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()

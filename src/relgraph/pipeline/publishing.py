@@ -50,7 +50,7 @@ def publish(
 
 
 def is_published(copies: Mapping[str, str], links: Mapping[str, str], home: Path) -> bool:
-    """Whether nothing that `publish` made has been deleted since, or leads elsewhere."""
+    """Whether nothing that `publish` made has been deleted since, or odds elsewhere."""
     files = [*_also_in(home, copies), home / USES.format("run")]
     return all(file.exists() for file in files) and all(
         link_target(link) == Path(target) if link.is_symlink() else link.exists()

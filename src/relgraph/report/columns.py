@@ -18,15 +18,21 @@ _ATTACKS = {
 _ADAPTIVE = {
     "attack": "attack",
     "detector": "detector",
+    "attacker": "the attacker has",
+    "norm": "norm",
     "eps": "ε",
     "fpr": "false alarms",
     "n_images": "images tried",
     "adaptive_success": "evasion",
+    "adaptive_low": "at least",
+    "adaptive_high": "at most",
+    "certified": "certified",
     "unaware_success": "evasion by plain PGD",
     "adaptive_fooled": "misclassified",
     "note": "note",
 }
 _SHARES = {"success_rate", "fpr", "adaptive_success", "unaware_success", "adaptive_fooled"}
+_SHARES |= {"adaptive_low", "adaptive_high", "certified"}
 
 
 def attacks(rows: pd.DataFrame) -> pd.DataFrame:

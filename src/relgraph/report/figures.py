@@ -26,6 +26,8 @@ from relgraph.report.drawing import (
 )
 from relgraph.settings import Json
 
+_ATTACKERS = {"file": "o-", "source": "s-.", "queries": "^:"}
+
 
 def _grid(count: int, n_columns: int, height: float) -> tuple[Figure, list[Axes]]:
     n_rows = max(1, math.ceil(count / n_columns))
@@ -174,15 +176,27 @@ def degree_shifts(shifts: pd.DataFrame, layout: Layout) -> Figure:
 
 
 def adaptive_success(rows: pd.DataFrame) -> Figure:
-    figure, (axes,) = _grid(1, 1, 3.2)
-    for index, (name, curve) in enumerate(rows.sort_values("eps").groupby("detector")):
-        for kind, style in (("adaptive", "o-"), ("unaware", "x--")):
-            label, success = f"{name}: {kind}", curve[f"{kind}_success"]
-            axes.plot(curve["eps"], success, style, color=_colour(index), label=label)
-    axes.set(xlabel="ε", ylabel="misclassified and unflagged", xscale="log", ylim=(-0.02, 1.02))
-    axes.set_xticks(ticks := sorted(set(rows["eps"])), [f"{eps:.3g}" for eps in ticks])
-    axes.minorticks_off()
-    figure.legend(loc="outside right center")
+    """A panel for each norm. The unaware attack is drawn once for each detector."""
+    panels = rows.sort_values("eps").groupby("norm")
+    figure = Figure((WIDTH, 3.2 * len(panels)), layout="constrained")
+    for number, (norm, own) in enumerate(panels, 1):
+        axes = figure.add_subplot(len(panels), 1, number)
+        for index, (name, tried) in enumerate(own.groupby("detector")):
+            colour = _colour(index)
+            for attacker, curve in tried.groupby("attacker"):
+                points = curve.groupby("eps")["adaptive_success"].mean()
+                axes.plot(points, _ATTACKERS[attacker], color=colour, label=f"{name}: {attacker}")
+            points = tried.groupby("eps")["unaware_success"].mean()
+            axes.plot(points, "x--", color=colour, label=f"{name}: unaware")
+        axes.set(
+            xlabel=f"ε ({norm})",
+            ylabel="misclassified and unflagged",
+            xscale="log",
+            ylim=(-0.02, 1.02),
+        )
+        axes.set_xticks(ticks := sorted(set(own["eps"])), [f"{eps:.3g}" for eps in ticks])
+        axes.minorticks_off()
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 

@@ -29,6 +29,11 @@ class Guides(Rows):
         return distances[0] + distances[1] + (0.5 - lead / usual.clamp_min(1e-12)).relu()
 
 
+def log_odds(logits: Tensor, classes: Tensor) -> Tensor:
+    rivals = logits.scatter(1, classes[:, None], -math.inf).logsumexp(1)
+    return logits.gather(1, classes[:, None])[:, 0] - rivals
+
+
 def _centred(logits: Tensor) -> Tensor:
     return logits - logits.mean(1, keepdim=True)
 
@@ -56,9 +61,7 @@ class Aim(Rows):
 
     def losses(self, outputs: Outputs) -> Tensor:
         """The class's log-odds, whose gradient points as the cross-entropy's and never vanishes."""
-        column = self.classes[:, None]
-        rivals = outputs.logits.scatter(1, column, -math.inf).logsumexp(1)
-        odds = self.signs * (outputs.logits.gather(1, column)[:, 0] - rivals)
+        odds = self.signs * log_odds(outputs.logits, self.classes)
         if self.guides is None:
             return odds
         return torch.where(self.guides.is_followed, self.guides.losses(outputs), odds)

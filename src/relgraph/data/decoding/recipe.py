@@ -17,8 +17,8 @@ from relgraph.data.decoding.steps import (
     Step,
     Steps,
     ToTensor,
-    apply_steps,
     overshoots,
+    spread,
 )
 from relgraph.data.pixels import convert_channels
 from relgraph.errors import InputError
@@ -63,13 +63,21 @@ class Recipe(Settings):
 
     def read(self, path: Path | ImageFile) -> np.ndarray:
         """Float32 CHW on the scale [0, 1]."""
-        pixels = self.decode(path)
+        return self.read_with_spread(path, 0.0)[0]
+
+    def read_with_spread(self, path: Path | ImageFile, eps: float) -> tuple[np.ndarray, float]:
+        """Also the most that it moves, if each of the file's values moves by `eps`."""
+        pixels, change = self._decode(path, eps)
         if pixels.shape != self.shape:
             raise InputError(f"{path} {self._mismatch(pixels.shape)}")
-        return pixels
+        # A deep file that can be made nearly black is then read on another scale.
+        return pixels, change if eps == 0 or pixels.max() > change + 1 / 255 else 1.0
 
     def decode(self, path: Path | ImageFile) -> np.ndarray:
         """As `read`, in whichever size the steps give."""
+        return self._decode(path, 0.0)[0]
+
+    def _decode(self, path: Path | ImageFile, eps: float) -> tuple[np.ndarray, float]:
         with open_raster(path) as raster:
             if self.refusal is not None:
                 raise InputError(f"cannot be judged, since {self.refusal}. {_REMEDY}")
@@ -87,9 +95,9 @@ class Recipe(Settings):
                     f"has the EXIF orientation {orientation}, and the guard does not know whether "
                     f"images are turned for the model. {_REMEDY}, or set `upright`"
                 )
-            made = (apply_steps(steps, turned(part, orientation)) for part in parts)
-            pixels = np.concatenate(list(map(_as_unit_array, made)))
-        return pixels if overshoots(steps) else pixels.clip(0, 1)
+            made = [spread(steps, turned(part, orientation), eps) for part in parts]
+            pixels = np.concatenate([_as_unit_array(image) for image, _ in made])
+        return pixels if overshoots(steps) else pixels.clip(0, 1), made[0][1]
 
     def _mismatch(self, shape: tuple[int, ...]) -> str:
         found, wanted = ("×".join(map(str, sides)) for sides in (shape, self.shape))

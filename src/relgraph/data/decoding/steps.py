@@ -26,6 +26,9 @@ from relgraph.settings import Count, Index, Settings, as_list, as_square
 
 Picture = Any
 """A PIL image or a tensor, as torchvision takes them."""
+# The most that the sizes of a filter's weights add up to. The other filters have no negative ones.
+_GAINS = {"bicubic": 1.4, "lanczos": 1.7}
+_LEVEL = 1.05 / 255
 MAX_STEPS = 32
 MAX_SIDE = 8192
 Side = Annotated[Count, Field(le=MAX_SIDE)]
@@ -223,6 +226,18 @@ def apply_steps(steps: Iterable[Step], image: Picture) -> Picture:
     for step in steps:
         image = step(image)
     return image
+
+
+def spread(steps: Iterable[Step], image: Picture, change: float) -> tuple[Picture, float]:
+    """As `apply_steps`, with the most that a `change` to each of the image's values can become."""
+    for step in steps:
+        sides, image = tuple(_size_of(image)), step(image)
+        if isinstance(step, Fit | Resize) and tuple(_size_of(image)) != sides:
+            gain = _GAINS.get(step.interpolation if isinstance(step, Resize) else "bicubic", 1.0)
+            change = (change * gain + _LEVEL) * gain + _LEVEL  # each axis, and its rounding
+        elif isinstance(step, Grayscale):
+            change += _LEVEL
+    return image, change
 
 
 def final_size(steps: Sequence[Step]) -> tuple[int, int] | None:

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from relgraph.detectors.evidence.heatmaps import grad_cam, relevance_depth, relevance_map
 from relgraph.detectors.evidence.occlusion import look_again
 from relgraph.detectors.evidence.sets import Evidence
 from relgraph.detectors.evidence.tensors import Tensors
 from relgraph.detectors.evidence.texture import texture
-from relgraph.detectors.settings import LOOKS
+from relgraph.detectors.robust.witness import RobustWitness
+from relgraph.detectors.settings import LOOKS, OPINIONS
 from relgraph.detectors.witness.networks import Witness
 from relgraph.errors import UnsupportedModelError
 from relgraph.graphs.extractor import GraphExtractor, Trace
@@ -48,6 +49,9 @@ class EvidenceExtractor:
     witness: Witness | None = None
     heatmap_depth: int | None = None
     """How many weighted layers relevance passes for "occlusion"."""
+    robust_witness: RobustWitness | None = None
+    second_model: nn.Module | None = None
+    """That of a detector which needs a "witness" of its own."""
 
     def for_images_of(self, shape: Sequence[int]) -> Self:
         """With its `heatmap_depth`, which a guard then keeps whatever rules are added later."""
@@ -63,7 +67,7 @@ class EvidenceExtractor:
             return self.graphs.trace(images).network.node_activations().cpu().numpy()
 
         later = {"node_activations": node_activations, "image": lambda: images.cpu().numpy()}
-        return Evidence(OnDemand(found.table, later), found.layout, self.model)
+        return Evidence(OnDemand(found.table, later), found.layout, self.model, self.second_model)
 
     @undisturbed()
     def tensors(self, images: Tensor) -> Tensors:
@@ -93,12 +97,13 @@ class EvidenceExtractor:
         return {need: undisturbed()(each) for need, each in work.items() if need in self.needs}
 
     def look(self, name: str, images: Tensor, trace: Trace | None = None) -> Tensor:
-        """One of `LOOKS`. Gradients pass, as if the hidden window stood still."""
+        """One of `LOOKS`. Gradients pass, and tell how the hidden window would move."""
         if name == "texture":
             return texture(images)
-        if name == "opinion":
-            assert self.witness is not None
-            return self.witness(images)
+        if name in OPINIONS:
+            witness = self.witness if name == "opinion" else self.robust_witness
+            assert witness is not None
+            return witness(images)
         return look_again(for_evaluation(self.model), images, self.heatmaps(name, images, trace))
 
     def heatmaps(self, name: str, images: Tensor, trace: Trace | None = None) -> Tensor:

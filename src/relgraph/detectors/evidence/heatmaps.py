@@ -50,9 +50,9 @@ def _is_a_fine_map(value: Value, shape: Sequence[int]) -> bool:
     return is_a_map and (value.raw or min(height, width) >= _FINE_ENOUGH)
 
 
-@undisturbed()
 def relevance_map(extractor: GraphExtractor, images: Tensor, trace: Trace | None = None) -> Tensor:
-    return as_map(extractor.at_ends(trace or extractor.trace(images.detach())), images)
+    with undisturbed(), torch.set_grad_enabled(images.requires_grad):
+        return as_map(extractor.at_ends(trace or extractor.trace(images)), images)
 
 
 def as_map(relevance: Mapping[Value, Tensor], images: Tensor) -> Tensor:
@@ -84,15 +84,19 @@ class _LastMap(TorchFunctionMode):
 
 def grad_cam(model: nn.Module, images: Tensor) -> Tensor | None:
     """Selvaraju et al. 2017. None without convolutions beyond a transformer's first."""
+    is_tracked = images.requires_grad
     with undisturbed(), torch.enable_grad():
         with _LastMap() as last:
-            logits = model(images.detach().clone().requires_grad_().clone())
+            logits = model((images if is_tracked else images.clone().requires_grad_()).clone())
         if last.found is None or last.n_convolutions < 2 or not logits.requires_grad:
             return None
-        (gradient,) = torch.autograd.grad(logits.amax(1).sum(), last.found, allow_unused=True)
+        (gradient,) = torch.autograd.grad(
+            logits.amax(1).sum(), last.found, retain_graph=is_tracked, allow_unused=True
+        )
     if gradient is None or len(gradient) != len(images):
         return None
-    return in_cells((gradient.mean((2, 3), keepdim=True) * last.found.detach()).sum(1).relu())
+    found = last.found if is_tracked else last.found.detach()
+    return in_cells((gradient.mean((2, 3), keepdim=True) * found).sum(1).relu())
 
 
 def has_grad_cam(model: nn.Module, shape: Sequence[int]) -> bool:

@@ -47,6 +47,8 @@ class Batch(Protocol[Values]):
     def images(self) -> Values: ...
     @property
     def model(self) -> nn.Module: ...
+    @property
+    def witness(self) -> nn.Module: ...
     def view_statistic(self, name: str) -> Values: ...
     def look(self, name: str) -> Values: ...
 
@@ -114,7 +116,7 @@ class Inputs:
         return self._table.read(f"view_{name}")
 
     def look(self, name: str) -> np.ndarray:
-        """One of "texture", "occlusion", "grad-cam" and "opinion", as docs/formats.md has them."""
+        """One of "texture", "occlusion", "grad-cam", "opinion" and "robust-opinion"."""
         self._require(name)
         return self._table.read(name)
 
@@ -182,6 +184,8 @@ class Examples(Measured):
     """The image that each input is, or is a copy of."""
     n_classes: int
     """The number of the model's outputs."""
+    least_odds: np.ndarray | None = None
+    """A robust witness's odds of each input's label, at the worst. NaN where they are not known."""
 
     def folds(self, count: int) -> np.ndarray:
         """A fold for each row, which keeps an image together with its copies."""

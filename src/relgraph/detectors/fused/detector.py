@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, as_tensor
 
-from relgraph.detectors.base import Detector, State
+from relgraph.detectors.base import Detector, Hurdle, State
 from relgraph.detectors.baselines.mahalanobis import fit_gaussians
 from relgraph.detectors.built_in import FusedSettings, FusedWithoutGraphsSettings
 from relgraph.detectors.evidence.inputs import Batch, Examples, Measured, Reference
 from relgraph.detectors.fused import opinion
 from relgraph.detectors.fused.features import (
     OPINION,
+    VETO,
     AnyBatch,
     fused_blocks,
 )
@@ -21,6 +22,7 @@ from relgraph.detectors.fused.reading import Reading
 from relgraph.detectors.fused.reasons import fit_reasons
 from relgraph.detectors.fused.ridge import FOLDS
 from relgraph.detectors.fused.stacking import fit_stack
+from relgraph.detectors.fused.veto import Veto, fit_veto, has_veto, veto_scores
 from relgraph.detectors.statistics.conformal import RATE
 from relgraph.errors import UndefinedDetectorError
 
@@ -55,6 +57,12 @@ class Fused(FusedSettings, Detector):
         fitted |= fit_floor(read.doubts[is_clean], scores[~adversarial & ~is_mistake])
         fitted |= fit_reasons(replace(read, fitted=fitted), as_tensor(is_clean))
         scores = with_floor(scores, read.doubts, fitted)
+        if VETO in examples.features:
+            assert examples.least_odds is not None
+            doubts = as_tensor(examples.features[VETO])[:, 0]
+            roles = as_tensor(is_clean), ~is_mistake & ~adversarial, adversarial
+            fitted |= fit_veto(scores, doubts, as_tensor(examples.least_odds), *roles)
+            scores = scores.maximum(veto_scores(doubts, fitted))
         threshold = np.quantile(scores.numpy()[is_clean], 1 - RATE)
         fitted["missed"] = (scores[adversarial] <= float(threshold)).float().mean()
         return {name: tensor.numpy() for name, tensor in (fitted | probe).items()}
@@ -64,6 +72,16 @@ class Fused(FusedSettings, Detector):
 
     def surrogate(self, inputs: Batch[Tensor], prepared: State, fitted: State) -> Tensor:
         return Reading.of(self.measure(inputs, prepared), fitted).scores
+
+    def hurdles(self, inputs: Batch[Tensor], prepared: State, fitted: State) -> list[Hurdle]:
+        read = Reading.of(self.measure(inputs, prepared), fitted)
+        learnt = Hurdle(read.learnt_scores(read.columns), read.witness_logits, is_the_score=True)
+        return [learnt, *(Veto().hurdles(inputs, prepared, fitted) if has_veto(fitted) else ())]
+
+    def note(self, fitted: State) -> str:
+        if not has_veto(fitted):
+            return ""
+        return f"the robust witness has {fitted['veto/share']:.0%} of the false alarms"
 
 
 class FusedWithoutGraphs(FusedWithoutGraphsSettings, Fused):

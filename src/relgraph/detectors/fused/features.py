@@ -10,11 +10,12 @@ from relgraph.attacks.threat import MISCLASSIFICATION
 from relgraph.detectors.base import State
 from relgraph.detectors.baselines.mahalanobis import class_distances
 from relgraph.detectors.evidence.inputs import Batch
+from relgraph.detectors.fused.veto import Veto
 from relgraph.graphs.tracing.activations import MAX_WIDTH, thinned
 
 SUMMARY = "summary/"
 """Starts the name of each narrow block, which ends in its kind of evidence."""
-LEAD, LOGITS, OPINION = "lead", "logits", "opinion"
+LEAD, LOGITS, OPINION, VETO = "lead", "logits", "opinion", "veto"
 CHANGES = "activation_change", "degree_change"
 AnyBatch = Batch[np.ndarray | Tensor]
 _WIDEST_BLOCK = 1280  # bounds a reader's cost on any model
@@ -53,6 +54,8 @@ def fused_blocks(inputs: AnyBatch, prepared: State, kinds: Collection[str]) -> d
         blocks[LOGITS] = torch.cat(logits, 1).flatten(1)
     else:
         blocks[LEAD] = MISCLASSIFICATION.margin(logits[0].mean(1), own.argmax(1))[:, None]
+    if "robust-witness" in kinds:
+        blocks[VETO] = Veto().measure(inputs, prepared)[:, None]
     return {name: block.float() for name, block in blocks.items()}
 
 

@@ -11,9 +11,10 @@ from torch import Tensor, as_tensor
 
 from relgraph.attacks.threat import MISCLASSIFICATION
 from relgraph.detectors.fused import opinion
-from relgraph.detectors.fused.features import CHANGES, LEAD, LOGITS, OPINION, SUMMARY
+from relgraph.detectors.fused.features import CHANGES, LEAD, LOGITS, OPINION, SUMMARY, VETO
 from relgraph.detectors.fused.floor import with_floor
 from relgraph.detectors.fused.stacking import Blocks, stack_inputs, stack_score
+from relgraph.detectors.fused.veto import veto_scores
 
 Features = Mapping[str, np.ndarray | Tensor]
 _KINDS_OF_WIDE = {"activation": "activations", "degree": "graphs"}
@@ -59,19 +60,37 @@ class Reading:
     def inputs(self) -> Tensor:
         return stack_inputs(self.summary, self.wide(), self.fitted)
 
+    @cached_property
+    def columns(self) -> Tensor:
+        """All that a score depends on: the `inputs`, the `doubts`, and any veto's doubts."""
+        vetoes = [as_tensor(self.blocks[VETO])] if VETO in self.blocks else []
+        return torch.column_stack([self.inputs, self.doubts, *vetoes])
+
     @property
     def kinds(self) -> list[str]:
-        """The kind of evidence in each column of `inputs`, and last that of the `doubts`."""
+        """The kind of evidence in each of the `columns`."""
         narrow = [kind for kind, block in self._narrow for _ in range(block.shape[1])]
         wide = [_KINDS_OF_WIDE[name.partition("_")[0]] for name, _ in self.wide()]
-        return [*narrow, *wide, narrow[0] if self.witness_logits is None else "witness"]
+        doubter = narrow[0] if self.witness_logits is None else "witness"
+        return [*narrow, *wide, doubter, *["robust-witness"] * (VETO in self.blocks)]
 
     @property
     def scores(self) -> Tensor:
-        return self.score(self.inputs, self.doubts)
+        return self.score(self.columns)
 
-    def score(self, inputs: Tensor, doubts: Tensor) -> Tensor:
-        return with_floor(stack_score(inputs, self.fitted), doubts, self.fitted)
+    def score(self, columns: Tensor) -> Tensor:
+        scores = self.learnt_scores(columns)
+        return (
+            scores.maximum(veto_scores(columns[:, -1], self.fitted))
+            if VETO in self.blocks
+            else scores
+        )
+
+    def learnt_scores(self, columns: Tensor) -> Tensor:
+        count = self.inputs.shape[1]
+        return with_floor(
+            stack_score(columns[:, :count], self.fitted), columns[:, count], self.fitted
+        )
 
     @cached_property
     def _narrow(self) -> list[tuple[str, Tensor]]:

@@ -1,6 +1,7 @@
 """Finding a witness that suits the data, and is independent of the guarded model."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +16,7 @@ from relgraph.detectors.witness.networks import SMALL_PHOTO, Pretrained, Witness
 from relgraph.errors import InputError
 from relgraph.models.checks import TOLERANCE
 from relgraph.models.settings import TrainingSettings
-from relgraph.models.training import train
+from relgraph.models.training import cross_entropy, train
 from relgraph.runtime import device_of, predict_logits, seeded, undisturbed
 from relgraph.storage.tables import Table, image_shape
 
@@ -33,13 +34,17 @@ _EPOCHS, _MOST_SEEN, _MOST_IMAGES = 60, 30_000, 10_000
 _STRENGTHS = {"warp": 1.0, "flip": 0.0, "blur": 0.5, "noise": 4.0}
 
 
+def are_photos(shape: Sequence[int]) -> bool:
+    return min(shape[1:]) >= _SMALLEST_PHOTO.get(shape[0], np.inf)
+
+
 @undisturbed()
 def choose_witness(wanted: str, model: nn.Module, reference: Table, seed: int) -> Witness:
     """`wanted` is "auto", "trained" or a timm name. The result is on the model's device."""
-    trial, (channels, *sides) = _Trial(model, reference), image_shape(reference)
+    trial = Trial(model, reference)
     if wanted not in ("auto", "trained"):
         witness = _named(wanted, trial)
-    elif wanted == "auto" and min(sides) >= _SMALLEST_PHOTO.get(channels, np.inf):
+    elif wanted == "auto" and are_photos(image_shape(reference)):
         witness = _for_photos(trial) or replace(
             _trained(reference, seed), reason="no pretrained one could be downloaded"
         )
@@ -51,18 +56,11 @@ def choose_witness(wanted: str, model: nn.Module, reference: Table, seed: int) -
 
 @undisturbed()
 def given_witness(network: nn.Module, name: str, model: nn.Module, reference: Table) -> Witness:
-    trial = _Trial(model, reference)
-    try:
-        outputs = trial.outputs_of(network)
-    except (InputError, RuntimeError) as error:
-        raise InputError(
-            f"the witness must take the model's inputs, and give a row for each: {error}"
-        ) from error
-    trial.refuse_the_model(outputs)
+    Trial(model, reference).of_given(network)
     return Witness(network, "given", name)
 
 
-class _Trial:
+class Trial:
     """A few labelled images, on which a candidate is held against the model."""
 
     def __init__(self, model: nn.Module, reference: Table) -> None:
@@ -72,6 +70,17 @@ class _Trial:
 
     def outputs_of(self, network: nn.Module) -> np.ndarray:
         return predict_logits(network, self.images, 4).numpy()
+
+    def of_given(self, network: nn.Module) -> np.ndarray:
+        """The outputs of a user's own module."""
+        try:
+            outputs = self.outputs_of(network)
+        except (InputError, RuntimeError) as error:
+            raise InputError(
+                f"the witness must take the model's inputs, and give a row for each: {error}"
+            ) from error
+        self.refuse_the_model(outputs)
+        return outputs
 
     def shares_weights(self, network: nn.Module) -> bool:
         """Also where the model was tuned from it, or puts another head on it."""
@@ -86,7 +95,7 @@ class _Trial:
             raise InputError("the witness is the guarded model itself: it needs other weights")
 
 
-def _for_photos(trial: _Trial) -> Witness | None:
+def _for_photos(trial: Trial) -> Witness | None:
     for name in PUBLISHED if trial.logits.shape[1] == _IMAGENET_CLASSES else ():
         with contextlib.suppress(InputError):  # it cannot be downloaded
             network = _download(name, trial)
@@ -101,7 +110,7 @@ def _for_photos(trial: _Trial) -> Witness | None:
     return None
 
 
-def _named(name: str, trial: _Trial) -> Witness:
+def _named(name: str, trial: Trial) -> Witness:
     if ":" in name:
         raise InputError(f"a witness's name is one of timm's own: give {name!r} as a module")
     if trial.images.shape[1] not in _SMALLEST_PHOTO:
@@ -115,12 +124,12 @@ def _named(name: str, trial: _Trial) -> Witness:
     return Witness(network, "backbone", name, _side(name, trial))
 
 
-def _download(name: str, trial: _Trial) -> Pretrained:
+def _download(name: str, trial: Trial) -> Pretrained:
     network = Pretrained(name, _side(name, trial), classifies=True, downloads=True)
     return network.eval().requires_grad_(False)
 
 
-def _side(name: str, trial: _Trial) -> int | None:
+def _side(name: str, trial: Trial) -> int | None:
     """DINOv2 is published for 518 pixels, and works at far fewer."""
     return (
         None if "dinov2" not in name else 112 if max(trial.images.shape[2:]) <= SMALL_PHOTO else 168
@@ -131,9 +140,8 @@ def _trained(reference: Table, seed: int) -> Witness:
     """On the CPU, so that a seed gives the same one on every device."""
 
     def changed(model: nn.Module, images: Tensor, labels: Tensor, progress: float) -> Tensor:
-        return RandomChanges(**{k: torch.full(labels.shape, v) for k, v in _STRENGTHS.items()})(
-            images
-        )
+        changes = RandomChanges(**{k: torch.full(labels.shape, v) for k, v in _STRENGTHS.items()})
+        return cross_entropy(model, changes(images), labels, progress)
 
     reference, shape = reference.select(slice(_MOST_IMAGES)), image_shape(reference)
     with seeded(seed), torch.enable_grad(), TemporaryDirectory() as folder:

@@ -83,8 +83,21 @@ def small_backbone(shape: Sequence[int]) -> nn.Sequential:
 
 
 @dataclass(frozen=True)
-class Witness:
+class BatchedNetwork:
     network: nn.Module
+
+    def batch_size(self, shape: Sequence[int]) -> int:
+        if (key := tuple(shape)) not in self._batch_sizes:
+            self._batch_sizes[key] = max(batch_size(self.network, key), _FEWEST_IN_A_BATCH)
+        return self._batch_sizes[key]
+
+    @cached_property
+    def _batch_sizes(self) -> dict[tuple[int, ...], int]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Witness(BatchedNetwork):
     kind: Kind
     name: str = ""
     side: int | None = None
@@ -96,15 +109,6 @@ class Witness:
         """Logits of the guarded model's classes, or else features."""
         batches = images.to(device_of(self.network)).split(self.batch_size(images.shape[1:]))
         return torch.cat([self.network(batch) for batch in batches]).float().to(images.device)
-
-    def batch_size(self, shape: Sequence[int]) -> int:
-        if (key := tuple(shape)) not in self._batch_sizes:
-            self._batch_sizes[key] = max(batch_size(self.network, key), _FEWEST_IN_A_BATCH)
-        return self._batch_sizes[key]
-
-    @cached_property
-    def _batch_sizes(self) -> dict[tuple[int, ...], int]:
-        return {}
 
     def __str__(self) -> str:
         return {

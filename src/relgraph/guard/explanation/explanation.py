@@ -116,6 +116,7 @@ class Explanation:
         further, views = self._found.further_logits, self._guard.extractor.views
         found = [("The model", torch.from_numpy(self._found.logits[0]))]
         found += [("The witness", logits) for logits in further.get("witness", [[]])[0]]
+        found += [("The robust witness", z) for z in further.get("robust-witness", [[]])[0]]
         for kind in further.keys() & {"occlusion", "grad-cam"}:
             found.append(("Region hidden", further[kind][0, 0]))
         if "views" in further:

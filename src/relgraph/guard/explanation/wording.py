@@ -6,6 +6,7 @@ from relgraph.guard.assessment import FOREIGN
 
 REASONS = {
     "witness": "a second, independent network doubts the prediction",
+    "robust-witness": "a network that withstands attacks is sure of another class, or of none",
     "texture": "the image's fine detail is like that of an attack",
     "views": "the model reacts unusually to slight changes of the image",
     "occlusion": "the prediction rests on one small region",

@@ -128,6 +128,17 @@ class Given:
             return None, None
         return np.array(outputs)[labels], names_of_outputs(classes, outputs, n_outputs)
 
+    def outputs_for(
+        self, labels: np.ndarray, n_outputs: int, names: Sequence[str] | None
+    ) -> np.ndarray | None:
+        """As `true_classes`, for a fitted guard."""
+        outputs, _ = self.true_classes(labels, n_outputs, names)
+        if outputs is not None and outputs.max() >= n_outputs:
+            raise InputError(
+                f"the labels go up to {outputs.max()}, and the model has {n_outputs} outputs"
+            )
+        return outputs
+
     def _open(self, folder: Path) -> None:
         if self._labels is not None:
             raise InputError(

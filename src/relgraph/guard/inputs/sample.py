@@ -12,7 +12,7 @@ from torch import Tensor
 
 from relgraph.data.duplicates import Seen, image_digests
 from relgraph.data.pixels import blocks
-from relgraph.data.split import CALIBRATION_SHARE, shuffle_splits, split_held_out
+from relgraph.data.split import CALIBRATION_SHARE, Part, shuffle_splits, split_held_out
 from relgraph.detectors.statistics.conformal import images_needed
 from relgraph.errors import InputError
 from relgraph.guard.inputs.tensor_form import TensorForm
@@ -88,18 +88,26 @@ class Sample:
         positions = np.array([drawn.position for drawn in self._drawn])
         return SideBySide(MemoryTable({"source_id": positions}), _UnitImages(self, form))
 
-    def split(self, form: TensorForm, labels: np.ndarray, fpr: float, seed: int) -> Table:
-        """In the order and the parts that the pipeline gives a dataset without a training split."""
-        if len(self) < (needed := max(FEWEST_IMAGES, images_to_calibrate(fpr))):
+    def split(
+        self, form: TensorForm, labels: np.ndarray, fpr: float, seed: int, most: int
+    ) -> Table:
+        """In the order and the parts that the pipeline gives a dataset without a training split.
+
+        Images past the first `most` are for training.
+        """
+        if (count := min(len(self), most)) < (
+            needed := max(FEWEST_IMAGES, images_to_calibrate(fpr))
+        ):
             raise InputError(
-                f"a false alarm rate of {fpr:g} needs at least {needed} images, not {len(self)}. "
+                f"a false alarm rate of {fpr:g} needs at least {needed} images, not {count}. "
                 "Identical images count once"
             )
         rng = np.random.default_rng(seed)
         _, order = shuffle_splits(labels, np.zeros(len(labels), bool), rng)
-        parts = MemoryTable({"part": split_held_out(labels[order], None, True, rng)})
+        parts = np.full(len(order), Part.TRAIN, np.uint8)
+        parts[:count] = split_held_out(labels[order[:count]], None, True, rng)
         labelled = SideBySide(MemoryTable({"label": labels}), self.table(form))
-        return SideBySide(parts, labelled.select(order))
+        return SideBySide(MemoryTable({"part": parts}), labelled.select(order))
 
 
 def images_to_calibrate(fpr: float) -> int:

@@ -16,7 +16,8 @@ from relgraph.pipeline.stages.parameters import DownloadWeights, PrepareDataset,
 from relgraph.plugins import require_extra
 from relgraph.settings import Json
 
-_SEEDS_APART = 1_000_000
+SEEDS_APART = 1_000_000
+ATTACKER, DEFENDER, ATTACKERS_GUARD = 1, 2, 3
 
 
 class ClassifierPlan:
@@ -25,8 +26,11 @@ class ClassifierPlan:
         self.key = experiment.name if seed == config.seed else f"{experiment.name}/seed-{seed}"
         self.files: Files = {}
         """Every output, under the name by which later stages ask for it."""
+        self._plan_subject()
+
+    def _plan_subject(self) -> None:
         self._plan_dataset()
-        self.files["model"] = self._plan_model(experiment.model, seed, "the model")
+        self.files["model"] = self._plan_model(self.experiment.model, self.seed, "the model")
 
     def _add(self, stage: str, label: str, *job: Any, **details: Any) -> Artifact:
         return self._jobs.add(stage, f"{self.key}: {label}", *job, seed=self.seed, **details)
@@ -83,7 +87,7 @@ class ClassifierPlan:
 
     def _second_model(self, settings: ModelSettings, owner: str, role: int) -> Files:
         """Each `role` has its own seed, so that equal settings give the two sides other weights."""
-        seed = self.seed + role * _SEEDS_APART
+        seed = self.seed + role * SEEDS_APART
         self.files[f"models/{owner}"] = self._plan_model(settings, seed, f"the model of {owner}")
         return {"second-model": self.files[f"models/{owner}"]}
 

@@ -8,9 +8,15 @@ from relgraph.attacks.drawn.families import FOR_FITTING
 from relgraph.config import Config, Experiment
 from relgraph.data.split import FIT_SHARE
 from relgraph.detectors.evidence.sets import CLEAN, Role
-from relgraph.detectors.settings import IF_POSSIBLE, LOOKS, DetectorSettings
+from relgraph.detectors.settings import (
+    IF_POSSIBLE,
+    LOOKS,
+    OPINIONS,
+    ROBUST_OPINION,
+    DetectorSettings,
+)
 from relgraph.evaluation.description import Files
-from relgraph.pipeline.planning.classifier import ClassifierPlan
+from relgraph.pipeline.planning.classifier import DEFENDER, ClassifierPlan
 from relgraph.pipeline.planning.jobs import Artifact, Jobs
 from relgraph.pipeline.planning.resources import Resources
 from relgraph.pipeline.stages.parameters import (
@@ -19,12 +25,15 @@ from relgraph.pipeline.stages.parameters import (
     ConsultWitness,
     DrawInputs,
     ExtractGraphs,
+    HardenWitness,
     ImageSet,
 )
 
 _PAPER_DEPTH = 2
-_BY_THE_MODEL = {"views", *LOOKS} - {"opinion"}
+_BY_THE_MODEL = {"views", *LOOKS} - OPINIONS
 _DRAWN = "drawn inputs"  # no name in a config has a space
+_ROBUST = "the robust witness"
+_USUAL_EPOCHS = 60
 _PASSES_PER_THREAT = 40
 _GRAPHS_PER_OPINION = 10  # a pretrained witness enlarges small images
 
@@ -34,6 +43,7 @@ class EvidencePlan(ClassifierPlan):
         super().__init__(jobs, config, experiment, seed)
         self._sets = {CLEAN: ImageSet(Role.CLEAN)}
         self._sizes = {CLEAN: self._n_held_out}
+        self._hardening = experiment.hardening(has_witness=bool(experiment.witness))
         self._graph = experiment.graph
         if self._graph.depth == "auto" and experiment.model.head:
             self._graph = self._graph.model_copy(update={"depth": _PAPER_DEPTH})
@@ -75,17 +85,17 @@ class EvidencePlan(ClassifierPlan):
         """Beyond graphs and activations."""
         wanted = self._wanted(detector)
         kinds = [*wanted & {"reference"}, *["views"] * bool(wanted & _BY_THE_MODEL)]
-        files = self.files_of(*kinds, *["opinions"] * ("opinion" in wanted))
+        files = self.files_of(*kinds, *["opinions"] * bool(wanted & OPINIONS))
+        files |= self._robust_witness() if ROBUST_OPINION in wanted else {}
         if "drawn" in wanted:
             drawn = self.files_of("drawn").items()
-            files |= {
-                k: paths for k, paths in drawn if k != "drawn/opinions" or "opinion" in wanted
-            }
+            files |= {k: paths for k, paths in drawn if k != "drawn/opinions" or wanted & OPINIONS}
         return files
 
     def _wanted(self, detector: DetectorSettings) -> Set[str]:
         wanted = {name.removesuffix(IF_POSSIBLE) for name in detector.needs | detector.wishes}
-        return wanted if self.experiment.witness else wanted - {"opinion"}
+        wanted -= set() if self.experiment.witness else {"opinion"}
+        return wanted if self._hardening else wanted - {ROBUST_OPINION}
 
     def _plan_drawn(self, detectors: Sequence[DetectorSettings]) -> None:
         experiment, n_sources = self.experiment, math.ceil(self._n_held_out * FIT_SHARE)
@@ -118,7 +128,7 @@ class EvidencePlan(ClassifierPlan):
         n_each = 1 if images else sum(FOR_FITTING)
         lookers = [d for d in detectors if self._wanted(d) & _BY_THE_MODEL or not images]
         needs = {need for d in lookers for need in d.needs} & {*_BY_THE_MODEL, "graphs"}
-        wishes = {wish for d in lookers for wish in d.wishes} - {"opinion"}
+        wishes = {wish for d in lookers for wish in d.wishes} - OPINIONS
         if lookers:
             graph = self._graph if "graphs" in needs | wishes else None
             views = self.experiment.views if "views" in needs else []
@@ -129,8 +139,8 @@ class EvidencePlan(ClassifierPlan):
             parameters = CompareViews(images, graph, views, sorted(needs), sorted(wishes))
             job = "views:compare_view_shard", parameters, own, size, n_each * (1 + len(views))
             made["views"] = self._add_by_shard("views", f"views of {name}", *job).shards()
-        if any("opinion" in self._wanted(detector) for detector in detectors):
-            asked = "opinions:consult_witness", ConsultWitness(images), inputs | self._witness()
+        if witnesses := self._witnesses_of(*detectors):
+            asked = "opinions:consult_witness", ConsultWitness(images), inputs | witnesses
             made["opinions"] = self._add_by_shard(
                 "views", f"the witness on {name}", *asked, size, n_each * _GRAPHS_PER_OPINION
             ).shards()
@@ -158,6 +168,34 @@ class EvidencePlan(ClassifierPlan):
             by_shard=[kind for kind in sharded if len(inputs[kind]) == n_shards],
             resources=self._estimates.graphs(n_graphs * size / n_shards),
         )
+
+    def _witnesses_of(self, *detectors: DetectorSettings) -> Files:
+        wanted = {name for detector in detectors for name in self._wanted(detector)}
+        files = self._witness() if "opinion" in wanted else {}
+        return files | (self._robust_witness() if ROBUST_OPINION in wanted else {})
+
+    def _robust_witness(self) -> Files:
+        settings = self._hardening
+        assert settings is not None
+        files, n_seen = (
+            Files(),
+            (settings.epochs or _USUAL_EPOCHS) * (self._n_train or self._n_held_out),
+        )
+        if settings.model is not None:
+            files["robust-model"] = self._second_model(settings.model, _ROBUST, DEFENDER)[
+                "second-model"
+            ]
+        update = {"model": None, "eps": settings.eps or self.experiment.drawn_eps}
+        witness = self._add(
+            "robust-witnesses",
+            "preparing the robust witness",
+            "robust_witness:prepare_robust_witness",
+            HardenWitness(settings.model_copy(update=update), self.experiment.certified),
+            inputs=self.files_of("dataset", "model") | files,
+            resources=self._estimates.passes(n_seen * max(2, settings.width**2 / 128)),
+        )
+        self.files["robust-witness"] = [witness.file("witness.safetensors")]
+        return files | self.files_of("robust-witness")
 
     def _witness(self) -> Files:
         witness = self._add(

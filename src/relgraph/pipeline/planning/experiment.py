@@ -1,8 +1,10 @@
 """The artifacts of one experiment at one seed, from its attacks to its guard."""
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from relgraph.adaptive.settings import AdaptiveSettings
@@ -16,6 +18,7 @@ from relgraph.detectors.protocol import fitting_sets
 from relgraph.entries import AttackEntry, DetectorEntry
 from relgraph.errors import InputError
 from relgraph.evaluation.description import Files, RunDescription
+from relgraph.pipeline.planning.classifier import ATTACKER, ATTACKERS_GUARD, DEFENDER, SEEDS_APART
 from relgraph.pipeline.planning.evidence import EvidencePlan
 from relgraph.pipeline.planning.jobs import Jobs
 from relgraph.pipeline.stages.parameters import (
@@ -31,7 +34,6 @@ from relgraph.settings import Json
 from relgraph.storage.checksums import CHECKSUMS
 from relgraph.views.settings import View
 
-_ATTACKER, _DEFENDER = 1, 2
 _OF_EVERY_SET = "dataset", "model", "images", "graphs", "activations"
 FOR_TABLES = "dataset", "images", "graphs", "scores", "adaptive"
 # An adaptive shard is sized like an ordinary attack's, which spends about this much on an image.
@@ -105,7 +107,7 @@ class ExperimentPlan(EvidencePlan):
             raise InputError(f"{self.experiment.name}, {entry.name}: {error}") from None
         if entry.is_transfer:
             surrogate = entry.second_model or self.experiment.model
-            inputs |= self._second_model(surrogate, entry.name, _ATTACKER)
+            inputs |= self._second_model(surrogate, entry.name, ATTACKER)
         if entry.path is None:
             method = entry.reference
         else:
@@ -136,7 +138,7 @@ class ExperimentPlan(EvidencePlan):
         estimates, n_inputs = self._estimates, sum(self._sizes.values())
         passes = 8 * n_inputs if needs & {"model", "witness"} else 0
         if entry.second_model is not None:
-            inputs |= self._second_model(entry.second_model, entry.name, _DEFENDER)
+            inputs |= self._second_model(entry.second_model, entry.name, DEFENDER)
             estimates = replace(estimates, settings=entry.second_model)
         fitted = self._add(
             "gpu-detectors" if needs & {"model", "witness", "gpu"} else "detectors",
@@ -154,34 +156,66 @@ class ExperimentPlan(EvidencePlan):
         """The inputs of a job that uses a fitted detector."""
         detector, scores = (self.files[f"{kind}/{name}"] for kind in ("detectors", "scores"))
         (entry,) = (entry for entry in self.experiment.detectors if entry.name == name)
-        witness = self._witness() if "opinion" in self._wanted(entry.settings) else {}
-        return (
-            self.files_of("dataset", "model") | witness | {"detector": detector, "scores": scores}
-        )
+        files = self.files_of("dataset", "model") | self._witnesses_of(entry.settings)
+        if entry.second_model is not None:
+            files |= self._second_model(entry.second_model, entry.name, DEFENDER)
+        return files | {"detector": detector, "scores": scores}
 
     def _views_of(self, detector: DetectorEntry) -> list[View]:
         return self.experiment.views if "views" in detector.settings.needs else []
 
     def _plan_adaptive(self, entry: AttackEntry, settings: AdaptiveSettings) -> None:
-        n_images = min(self._n_test, entry.max_images or self._n_test)
-        for detector in (d for d in self.experiment.detectors if d.name in settings.against):
-            views = self._views_of(detector)
-            n_graphs = 4 * settings.steps * settings.draws * (1 + len(views)) * n_images
+        n_images, quantize = (
+            min(self._n_test, entry.max_images or self._n_test),
+            self._quantizes(entry.quantize),
+        )
+        detectors = [each for each in self.experiment.detectors if each.name in settings.against]
+        for detector, attack in itertools.product(detectors, settings.singly()):
+            (attacker,), (eps,), views = attack.attacker, attack.eps, self._views_of(detector)
+            try:
+                attack.check_feasible(
+                    self._estimates.census.sides,
+                    self._estimates.census.levels if quantize else None,
+                )
+            except InputError as error:
+                raise InputError(f"{self.experiment.name}, {entry.name}: {error}") from None
+            inputs = self._fitted(detector.name) | {"key": self._key()}
+            if attacker == "source":
+                own = self._attackers_plan._fitted(detector.name) | {
+                    "key": self._attackers_plan._key()
+                }
+                inputs |= {f"attacker/{name}": paths for name, paths in own.items()}
+            n_graphs = attack.passes * (1 + len(views)) * n_images
             n_shards = min(n_images, self._n_shards(n_graphs // _GRAPHS_PER_SHARD_IMAGE))
-            for eps in dict.fromkeys(settings.eps):
-                attack = settings.model_copy(update={"against": [detector.reference], "eps": [eps]})
-                key = f"{entry.name}-{detector.name}-{eps:.6g}"
-                self.files[f"adaptive/{key}"] = self._add(
-                    "adaptive",
-                    f"evading {detector.name} at ε = {eps:.3g}",
-                    "adaptive:attack_detector",
-                    AttackDetector(self._graph, views, attack, entry.max_images),
-                    inputs=self._fitted(detector.name) | {"key": self._key()},
-                    n_shards=n_shards,
-                    resources=self._estimates.graphs(n_graphs / n_shards),
-                ).shards()
-                row = {"attack": entry.name, "detector": detector.name, "eps": eps}
-                self._adaptive.append(row | {"fpr": settings.fpr, "key": key})
+            attack = attack.model_copy(update={"against": [detector.reference]})
+            key = f"{entry.name}-{detector.name}-{attacker}-{eps:.6g}"
+            self.files[f"adaptive/{key}"] = self._add(
+                "adaptive",
+                f"evading {detector.name} with its {attacker} at ε = {eps:.3g}",
+                "adaptive:attack_detector",
+                AttackDetector(self._graph, views, attack, entry.max_images, quantize),
+                inputs=inputs,
+                n_shards=n_shards,
+                resources=self._estimates.graphs(n_graphs / n_shards),
+            ).shards()
+            row = {"attack": entry.name, "detector": detector.name, "attacker": attacker}
+            self._adaptive.append(
+                row | {"norm": attack.norm, "eps": eps, "fpr": attack.fpr, "key": key}
+            )
+
+    @cached_property
+    def _attackers_plan(self) -> "ExperimentPlan":
+        entries = (entry.settings for entry in self.experiment.attacks)
+        aware = (each for each in entries if isinstance(each, AdaptiveSettings))
+        names = {name for each in aware if "source" in each.attacker for name in each.against}
+        detectors = [entry for entry in self.experiment.detectors if entry.name in names]
+        reads_named = any(
+            d.settings.learns_from_attacks and "named" in d.settings.attacks_to_fit_on
+            for d in detectors
+        )
+        attacks = list(self.attacks.values())[: None if reads_named else 1]
+        own = {"attacks": attacks, "detectors": detectors, "harmless": []}
+        return _AttackersPlan(self, self.experiment.model_copy(update=own))
 
     def _plan_guard(self) -> Path | None:
         """Of `fused`, or else of the first built-in detector that needs no second model."""
@@ -217,3 +251,25 @@ class ExperimentPlan(EvidencePlan):
             resources=self._estimates.graphs(3 * sum(self._sizes.values())),
         )
         return {"ablation": [ablation.file("rows.json")], "checksums": [ablation.file(CHECKSUMS)]}
+
+
+class _AttackersPlan(ExperimentPlan):
+    """The same model and settings, with other held-out images and another seed."""
+
+    def __init__(self, defender: ExperimentPlan, experiment: Experiment) -> None:
+        self._defender, seed = defender, defender.seed + ATTACKERS_GUARD * SEEDS_APART
+        super().__init__(defender._jobs, defender._config, experiment, seed, for_study=True)
+
+    def _plan_subject(self) -> None:
+        defender = self._defender
+        self.key, self._estimates = f"{defender.key}, the attacker's guard", defender._estimates
+        self._n_train, self._n_held_out = defender._n_train, defender._n_test
+        dataset = self._add(
+            "attackers-datasets",
+            "splitting the images",
+            "attacker_dataset:split_for_attacker",
+            None,
+            inputs=defender.files_of("dataset"),
+            resources=self._estimates.dataset(uses_torch=False),
+        )
+        self.files |= defender.files_of("model") | {"dataset": [dataset.file("dataset.zip")]}

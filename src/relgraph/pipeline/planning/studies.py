@@ -18,7 +18,17 @@ STUDIES = ("rules", "activations", "ablation", "keep", "evidence")
 _ACTIVATIONS = ("relu", "gelu", "tanh")
 _KEEPS = (0.001, 0.003, 0.01, 0.03, 0.1)
 _VARIANT = "a variant of fused"  # no name in a config has a space
-_NOT_STUDIED = {"name", "views", "witness", "drawn_eps", "detectors", "harmless", "guard"}
+_NOT_STUDIED = {
+    "name",
+    "views",
+    "witness",
+    "drawn_eps",
+    "robust_witness",
+    "certified",
+    "detectors",
+    "harmless",
+    "guard",
+}
 _DETECTORS = ("lr-degree", "wsr2")
 
 
@@ -65,7 +75,10 @@ def _evidence_variants(experiment: Experiment) -> Iterator[tuple[str, Experiment
     if not any(entry.method == "fused" for entry in experiment.detectors):
         return
     variants: dict[str, Json] = {"default": {}}
-    variants |= {f"without {k}": {k: False} for k in ("views", "texture", "witness", "graphs")}
+    variants |= {
+        f"without {k}": {k: False}
+        for k in ("views", "texture", "witness", "robust-witness", "graphs")
+    }
     variants |= {f"with {kind}": {kind: True} for kind in ("activations", "distances")}
     if any({"graphs", "views"} <= entry.settings.needs for entry in experiment.detectors):
         variants["with graphs"] = {"graphs": True}

@@ -11,13 +11,15 @@ from relgraph.detectors.evidence.sets import CLEAN, InputSet, Role
 from relgraph.detectors.fitted import FittedDetector, score_with_each
 from relgraph.detectors.fitting import fit_on_each
 from relgraph.detectors.protocol import FitRecord, fitting_sets
-from relgraph.detectors.settings import LOOKS
-from relgraph.detectors.store import CALIBRATION, write_fits
+from relgraph.detectors.robust.settings import ROBUST_WITNESS
+from relgraph.detectors.settings import LOOKS, ROBUST_OPINION
+from relgraph.detectors.store import CALIBRATION, PROVEN, write_fits
 from relgraph.errors import UndefinedDetectorError, UnsupportedModelError
 from relgraph.pipeline.stages.evidence import StoredSets, stored_reference
 from relgraph.pipeline.stages.parameters import FitDetector
 from relgraph.pipeline.stages.task import Task
 from relgraph.storage.stopwatch import Stopwatch
+from relgraph.storage.tensors import read_tensors, under_prefix
 
 if TYPE_CHECKING:
     from torch import nn
@@ -38,7 +40,11 @@ def fit_and_score(task: Task[FitDetector]) -> None:
     records = [record for record in records if record.is_deployable or not given.deployable_only]
     reference = stored_reference(task) if "reference" in task.inputs else None
     sets, choices = stored.sets + stored.drawn, [record.attacks for record in records]
-    results = fit_on_each(detector, sets, reference, task.seed, choices)
+    is_hardened = ROBUST_OPINION in detector.needs
+    robust, odds = (
+        read_tensors(task.input("robust-witness"), ROBUST_WITNESS) if is_hardened else ({}, {})
+    )
+    results = fit_on_each(detector, sets, reference, task.seed, choices, under_prefix("fit", odds))
     defined = []
     for record, result in zip(records, results, strict=True):
         if isinstance(result, UndefinedDetectorError):
@@ -46,11 +52,16 @@ def fit_and_score(task: Task[FitDetector]) -> None:
         else:
             record.note, record.state = detector.note(result.state), result.state
             record.scores[CALIBRATION] = result.calibration
+            if "test/odds" in odds:
+                from relgraph.detectors.fused.veto import least_scores  # which imports torch
+
+                record.scores[PROVEN] = least_scores(odds["test/odds"], result.state)
             defined.append((record, result))
         print(f"fitted on {', '.join([CLEAN, *record.attacks])}. {record.note}")
     for inputs in stored.sets:
         _score_test_part(inputs, defined, stored.time)
     header = task.provenance | {"cost": _cost(detector, stored)}
+    header["robust_witness"] = robust.get("witness")
     header["settled"] = detector.model_dump(mode="json")
     prepared = defined[0][1].prepared if defined else {}
     write_fits(task.outputs["detector"], task.outputs["scores"], header, prepared, records)

@@ -33,7 +33,7 @@ class StoredSets:
         self.sets: list[InputSet] = []
         """The clean one comes first."""
         self.time = Stopwatch()
-        self.granted = {"opinion"} if f"opinions/{CLEAN}" in task.inputs else set()
+        self.granted: set[str] = set()
         """The evidence that was worth its cost on this model."""
         for name in sorted(sets, key=lambda name: (name != CLEAN, name)):
             stores = [

@@ -10,7 +10,7 @@ from relgraph.data.decoding.recipe import FileSettings, Recipe
 from relgraph.data.split import Part
 from relgraph.data.store import Dataset
 from relgraph.detectors.evidence.sets import CLEAN
-from relgraph.detectors.store import StoredDetector
+from relgraph.detectors.store import PROVEN, StoredDetector
 from relgraph.errors import CalibrationError, UndefinedDetectorError
 from relgraph.graphs.collection import Graphs
 from relgraph.graphs.store import GRAPH_STORE, stored_layout
@@ -58,6 +58,8 @@ def _assemble(task: Task[PackGuard]) -> GuardState:
         rows = Store(task.inputs[f"graphs/{name}"], GRAPH_STORE)
         changed.append(scores[name][rows.read("label") == rows.read("prediction")])
     attacked, classes = {name: scores[name] for name in threats}, np.unique(graphs.read("label"))
+    proven = scores[PROVEN][clean.labels == clean.predictions] if PROVEN in scores else None
+    robust = extractor.robust_witness
     layout, usual = stored_layout(graphs.header), {}
     if layout is not None:
         batches = graphs.where("part", Part.FIT).select(slice(IMAGES_FOR_USUAL_PATHS)).batches(32)
@@ -67,11 +69,12 @@ def _assemble(task: Task[PackGuard]) -> GuardState:
         extractor,
         TensorForm(_recipe(Dataset(task.input("dataset")), given.files)),
         Calibration(calibration, given.rate["among"], may_borrow=True),
-        HeldBack(clean, attacked, threats, np.concatenate(changed), classes),
+        HeldBack(clean, attacked, threats, np.concatenate(changed), classes, proven),
         model.class_names,
         layout,
         usual,
         model,
+        given_robust_witness=robust.network if robust and robust.kind == "given" else None,
     )
 
 

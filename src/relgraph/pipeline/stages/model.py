@@ -13,7 +13,7 @@ from relgraph.models.classes import names_of_outputs, output_indices, published_
 from relgraph.models.networks import Classifier, Reordered
 from relgraph.models.settings import MODEL, PUBLISHED, ModelSettings
 from relgraph.models.store import load_model
-from relgraph.models.training import Adversary, state_arrays, train
+from relgraph.models.training import Objective, cross_entropy, state_arrays, train
 from relgraph.models.weights import load_weights
 from relgraph.pipeline.stages.labels import relabel
 from relgraph.pipeline.stages.parameters import PrepareModel
@@ -37,12 +37,14 @@ def model_for(task: Task[object], name: str = "model") -> Classifier:
     return load_model(path, select_device(task.device), factory)
 
 
-def second_model_for(task: Task[object]) -> tuple[nn.Module, list[int] | None]:
+def second_model_for(
+    task: Task[object], name: str = "second-model"
+) -> tuple[nn.Module, list[int] | None]:
     """With its outputs in the first model's order, and the ones that both have unless all."""
-    models = {name: read_header(task.input(name), MODEL) for name in ("model", "second-model")}
+    models = {each: read_header(task.input(each), MODEL) for each in ("model", name)}
     (first, second), model = (
         (h["label_of_class"] for h in models.values()),
-        model_for(task, "second-model"),
+        model_for(task, name),
     )
     n_first, n_second = (header["n_outputs"] for header in models.values())
     if first == second and n_first == n_second:
@@ -50,7 +52,7 @@ def second_model_for(task: Task[object]) -> tuple[nn.Module, list[int] | None]:
     return Reordered(model, second, first, n_first).to(device_of(model)).eval(), first
 
 
-def prepare_model(task: Task[PrepareModel], adversary: Adversary | None = None) -> None:
+def prepare_model(task: Task[PrepareModel], objective: Objective = cross_entropy) -> None:
     settings = ModelSettings(**task.parameters.model, weights=task.locations.get("weights"))
     dataset = Dataset(task.input("dataset"))
     published = task.input("published") if settings.downloads_weights else None
@@ -86,7 +88,7 @@ def prepare_model(task: Task[PrepareModel], adversary: Adversary | None = None) 
         if settings.head is not None and not settings.finetune:
             examples = _backbone_features(model, examples, dataset.shape, features)
             trained = model.network.get_submodule("head")
-        train(trained, examples, settings.train, task.seed, checkpoint, adversary)
+        train(trained, examples, settings.train, task.seed, checkpoint, objective)
 
     sample = relabel(dataset.held_out, label_of_class).select(slice(_IMAGES_FOR_ACCURACY))
     names = dict(zip(label_of_class, dataset.classes, strict=True))

@@ -1,8 +1,12 @@
-"""The stage that runs the witness on one shard of inputs."""
+"""The stage that runs the witnesses on one shard of inputs."""
 
 import torch
 
+from relgraph.detectors.robust.witness import RobustWitness
+from relgraph.detectors.settings import ROBUST_OPINION
+from relgraph.detectors.witness.networks import Witness
 from relgraph.detectors.witness.store import read_witness
+from relgraph.pipeline.stages.extractor import robust_witness_for
 from relgraph.pipeline.stages.images import shard_images
 from relgraph.pipeline.stages.parameters import ConsultWitness
 from relgraph.pipeline.stages.task import Task
@@ -14,12 +18,19 @@ from relgraph.views.store import VIEWS
 
 
 def consult_witness(task: Task[ConsultWitness]) -> None:
-    witness = read_witness(task.input("witness"), select_device(task.device))
+    device, witnesses = select_device(task.device), dict[str, Witness | RobustWitness]()
+    if "witness" in task.inputs:
+        witnesses["opinion"] = read_witness(task.input("witness"), device)
+    if robust := robust_witness_for(task, device):
+        witnesses[ROBUST_OPINION] = robust
     inputs, timed = shard_images(task, task.parameters.images), Stopwatch()
-    fields, shape = task.provenance | {"time": timed.totals}, image_shape(inputs)
+    fields = task.provenance | {"time": timed.totals, "granted": sorted(witnesses)}
+    shape = image_shape(inputs)
     with undisturbed(), write_shard(task.outputs["views"], VIEWS, fields) as shard:
-        shard.append({"opinion": witness(torch.zeros(1, *shape))[:0].numpy()})
-        for batch in inputs.batches(witness.batch_size(shape)):
-            with timed("opinion", len(batch)):
-                opinions = witness(torch.from_numpy(batch.read("image")))
-            shard.append({"opinion": opinions.numpy()})
+        shard.append({n: w(torch.zeros(1, *shape))[:0].numpy() for n, w in witnesses.items()})
+        for batch in inputs.batches(min(each.batch_size(shape) for each in witnesses.values())):
+            images, columns = torch.from_numpy(batch.read("image")), {}
+            for name, witness in witnesses.items():
+                with timed(name, len(batch)):
+                    columns[name] = witness(images).numpy()
+            shard.append(columns)

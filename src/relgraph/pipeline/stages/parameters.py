@@ -9,6 +9,7 @@ from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.harmless import HarmlessChange
 from relgraph.data.split import Part
 from relgraph.detectors.evidence.sets import Role
+from relgraph.detectors.robust.settings import RobustSettings
 from relgraph.evaluation.description import RunDescription
 from relgraph.graphs.settings import GraphSettings
 from relgraph.settings import Json
@@ -69,6 +70,13 @@ class ChooseWitness:
 
 
 @dataclass(frozen=True)
+class HardenWitness:
+    settings: RobustSettings
+    """Without its `model`, which is an input."""
+    certified: bool
+
+
+@dataclass(frozen=True)
 class DrawInputs:
     has_threats: bool
     eps: float | None
@@ -108,8 +116,9 @@ class AttackDetector:
     graph: GraphSettings
     views: list[View]
     attack: AdaptiveSettings
-    """Against one detector, at one ε."""
+    """Against one detector, by one attacker, at one ε."""
     max_images: int | None
+    quantize: bool
 
 
 @dataclass(frozen=True)

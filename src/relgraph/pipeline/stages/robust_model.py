@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.models.settings import AdversarialTraining
+from relgraph.models.training import cross_entropy
 from relgraph.pipeline.stages.model import prepare_model
 from relgraph.pipeline.stages.parameters import PrepareModel
 from relgraph.pipeline.stages.task import Task
@@ -15,8 +16,9 @@ _RAMP = 1 / 3  # with the whole ε from the start, small networks learn a consta
 def train_robust_model(task: Task[PrepareModel]) -> None:
     settings = AdversarialTraining(**task.parameters.model["train"]["adversarial"])
 
-    def adversary(model: nn.Module, images: Tensor, labels: Tensor, progress: float) -> Tensor:
+    def objective(model: nn.Module, images: Tensor, labels: Tensor, progress: float) -> Tensor:
         attack = Pgd(eps=settings.eps * min(1, progress / _RAMP), steps=settings.steps)
-        return attack.perturb(for_evaluation(model), images, labels)
+        copies = attack.perturb(for_evaluation(model), images, labels)
+        return cross_entropy(model, copies, labels, progress)
 
-    prepare_model(task, adversary)
+    prepare_model(task, objective)

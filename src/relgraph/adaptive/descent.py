@@ -1,0 +1,180 @@
+"""Following the gradients of the model and of every score of a detector at once.
+
+Each goal has a weight, which grows while that goal is missed and shrinks once it is met.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from relgraph.adaptive.budget import Budget
+from relgraph.adaptive.defence import Best, Defence
+from relgraph.adaptive.inputs import SmoothInputs
+from relgraph.adaptive.settings import AdaptiveSettings
+from relgraph.attacks.engine.losses import log_odds
+from relgraph.attacks.engine.regions import Region
+from relgraph.attacks.engine.rows import Rows
+from relgraph.attacks.geometry import CLEARANCE, movable, per_image
+from relgraph.attacks.threat import MISCLASSIFICATION, TARGETING, Norm
+from relgraph.detectors.base import Hurdle
+
+_MOMENTUM = 0.5
+_FIRST_STEP, _LAST_STEP = 0.3, 0.02
+_GROWTH, _DECAY, _LEAST_WEIGHT = 1.25, 0.8, 0.03
+_PERSUASION = 1.0
+_NEAR = 1.0  # how far above the threshold other views may still save a copy
+_SAFE_QUANTILE = 0.3
+_MOST_CHEAP_TARGETS = 9
+
+
+@dataclass(frozen=True)
+class _Attempt(Rows):
+    rows: Tensor
+    labels: Tensor
+    targets: Tensor
+    region: Region
+    velocity: Tensor
+    weights: Tensor
+    """Of the model's goal, and then of each hurdle."""
+
+
+@dataclass(frozen=True)
+class Descent:
+    defence: Defence
+    budget: Budget
+    settings: AdaptiveSettings
+    rng: np.random.Generator
+    transfers: bool = False
+    """The copies are meant for another guard, so it is not enough that they only just pass."""
+
+    def run(self, images: Tensor, labels: Tensor, unaware: Tensor | None = None) -> Tensor:
+        """For each image, its best misclassified copy. One that was never fooled stays as it is."""
+        best, starts = Best(images, 0 if self.transfers else self._aim), images
+        rows, first = torch.arange(len(images)), labels
+        if unaware is not None and not self.transfers:
+            best.offer(rows, unaware, self.defence.scores_if_wrong(unaware, labels))
+        if (veto := self.defence.veto_alone) and self.budget.threat.norm is not Norm.L0:
+            # The robust witness is cheap, so it is searched first, and towards more classes.
+            wider = self.settings.model_copy(
+                update={"targets": max(_MOST_CHEAP_TARGETS, self.settings.targets)}
+            )
+            starts = replace(self, defence=veto, settings=wider).run(images, labels)
+            first = veto.extractor.model(starts).argmax(1)
+            if not self.transfers:
+                is_stopped = (scores := veto.scores_if_wrong(starts, labels)) > self._aim
+                best.give_up(rows[is_stopped], starts[is_stopped], scores[is_stopped])
+        ranking, gradients, n_hurdles = self._survey(images, labels, first)
+        ranks = range(min(self.settings.targets, ranking.shape[1] - 1))
+        for restart, rank in itertools.product(range(self.settings.restarts), ranks):
+            if len(rows := best.is_open.nonzero()[:, 0]):
+                region = self.budget.region(images[rows], gradients[rows], restart > 0)
+                if restart == rank == 0:
+                    region = replace(region, current=starts[rows])  # type: ignore[call-arg]
+                state = torch.zeros_like(images[rows]), images.new_ones(len(rows), 1 + n_hurdles)
+                self._descend(
+                    _Attempt(rows, labels[rows], ranking[rows, rank], region, *state), best
+                )
+        return best.copies
+
+    @property
+    def _aim(self) -> float:
+        fitted = self.defence.fitted
+        if self.transfers:
+            return float(np.quantile(fitted.calibration, _SAFE_QUANTILE))
+        return fitted.threshold
+
+    def _survey(self, images: Tensor, labels: Tensor, first: Tensor) -> tuple[Tensor, Tensor, int]:
+        """The wrong classes from the nearest on, the model's gradients, and how many hurdles."""
+        logits, hurdles = self._look(tracked := images.detach().requires_grad_(), None)
+        opinions = [logits, *(h.witness_logits for h in hurdles if h.witness_logits is not None)]
+        nearness = torch.stack(
+            [z.detach() / (z.detach().std(1, keepdim=True) + 1e-9) for z in opinions]
+        )
+        nearness = nearness.sum(0).scatter(1, first[:, None], math.inf)
+        ranking = nearness.scatter(1, labels[:, None], -math.inf).argsort(1, descending=True)
+        (gradients,) = torch.autograd.grad(MISCLASSIFICATION.margin(logits, labels).sum(), tracked)
+        return ranking, gradients, len(hurdles)
+
+    def _look(self, tracked: Tensor, targets: Tensor | None) -> tuple[Tensor, list[Hurdle]]:
+        inputs, fitted = (
+            SmoothInputs(self.defence.extractor, tracked, self.rng),
+            self.defence.fitted,
+        )
+        logits = inputs.logits
+        if targets is not None:
+            inputs.pretend(targets)
+        return logits, fitted.detector.hurdles(inputs, fitted.prepared, fitted.state)
+
+    def _descend(self, attempt: _Attempt, best: Best) -> None:
+        for step in range(self.settings.steps + 1):
+            remaining = (1 + math.cos(math.pi * step / self.settings.steps)) / 2
+            points = attempt.region.points(self.budget.threat.levels).detach()
+            logits, hurdles, gradients = self._gradients(points, attempt.targets, remaining)
+            self._judge(attempt, logits, hurdles, best)
+
+            scores = torch.stack([hurdle.scores for hurdle in hurdles], 1)
+            is_fooled = TARGETING.margin(logits, attempt.targets)[:, None] < -CLEARANCE
+            is_high = (scores > self._aim) | (scores == scores.amax(1, keepdim=True))
+            # While the model holds out, a stand-in for a score counts for less and less.
+            is_high &= is_fooled | ((scores > self._aim) & hurdles[0].is_the_score)
+            weights = attempt.weights * torch.where(
+                torch.cat([~is_fooled, is_high], 1), _GROWTH, _DECAY
+            )
+            weights = (weights / weights.amax(1, keepdim=True)).clamp_min(_LEAST_WEIGHT)
+            velocity = _MOMENTUM * attempt.velocity
+            for weight, gradient in zip(weights.T, gradients, strict=True):
+                velocity += per_image(weight, points) * _unit(movable(-gradient, points))
+            size = (_LAST_STEP + (_FIRST_STEP - _LAST_STEP) * remaining) * self.budget.stride
+            region = attempt.region.moved(velocity, points.new_full((len(points),), size))
+            attempt = replace(attempt, region=region, velocity=velocity, weights=weights)
+            if not len(left := best.is_open[attempt.rows].nonzero()[:, 0]):
+                return
+            attempt = attempt[left]
+
+    def _gradients(
+        self, points: Tensor, targets: Tensor, eagerness: float
+    ) -> tuple[Tensor, list[Hurdle], Tensor]:
+        """The logits, the hurdles, and a gradient for the model's goal and for each hurdle."""
+        gradients = []
+        for _ in range(self.settings.draws):
+            logits, hurdles = self._look(tracked := points.clone().requires_grad_(), targets)
+            losses = [-log_odds(logits, targets)]
+            for hurdle in hurdles:
+                losses.append(hurdle.scores)
+                if hurdle.witness_logits is not None:
+                    doubts = functional.softplus(-log_odds(hurdle.witness_logits, targets))
+                    losses[-1] = hurdle.scores + _PERSUASION * eagerness * doubts
+            found = (torch.autograd.grad(loss.sum(), tracked, retain_graph=True) for loss in losses)
+            gradients.append(torch.stack([gradient for (gradient,) in found]).nan_to_num(0, 0, 0))
+        hurdles = [Hurdle(h.scores.detach(), None, h.is_the_score) for h in hurdles]
+        return logits.detach(), hurdles, torch.stack(gradients).sum(0)
+
+    def _judge(self, attempt: _Attempt, logits: Tensor, hurdles: list[Hurdle], best: Best) -> None:
+        """By the real detector. Where the scores are known, a transfer goes by all of them."""
+        scores = torch.stack([hurdle.scores for hurdle in hurdles])
+        is_worth = logits.argmax(1) != attempt.labels
+        if hurdles[0].is_the_score and not self.transfers:
+            is_worth &= scores.amax(0) < self._aim + _NEAR
+        if len(at := is_worth.nonzero()[:, 0].cpu()):
+            copies = attempt.region[at].final_points(self.budget.threat.levels)
+            if self.transfers and hurdles[0].is_the_score:
+                predictions = self.defence.extractor.model(copies).argmax(1)
+                costs = (scores[:, at] - self._aim).relu().sum(0)
+                costs = costs.where(predictions != attempt.labels[at], math.inf)
+            else:
+                costs = self.defence.scores_if_wrong(copies, attempt.labels[at])
+                costs = (costs - self._aim).relu() if self.transfers else costs
+            best.offer(attempt.rows[at], copies, costs)
+
+
+def _unit(gradients: Tensor) -> Tensor:
+    # Scaled first, since the squares of a saturated detector's gradients underflow.
+    gradients = gradients / per_image(
+        gradients.flatten(1).abs().amax(1).clamp_min(1e-35), gradients
+    )
+    return gradients / per_image(gradients.flatten(1).norm(dim=1).clamp_min(1), gradients)

@@ -1,0 +1,60 @@
+"""Whether there is a robust witness, which images it learns from, and which it is tried on."""
+
+from contextlib import suppress
+
+import numpy as np
+from torch import nn
+
+from relgraph.attacks.checked import images_and_labels
+from relgraph.attacks.drawn.inputs import usual_budget
+from relgraph.detectors.robust.settings import RobustSettings
+from relgraph.detectors.robust.witness import RobustWitness
+from relgraph.detectors.statistics.ranking import classifies
+from relgraph.detectors.witness.choice import Trial, are_photos
+from relgraph.errors import InputError
+from relgraph.runtime import undisturbed
+from relgraph.storage.tables import Chain, Table, image_shape
+from relgraph.storage.tensors import Arrays
+
+_MOST_TRIED = 1000
+
+
+def is_wanted(settings: RobustSettings, images: Table) -> bool:
+    """On photos, one takes minutes and tens of thousands of images to train."""
+    return not (settings.where_cheap and are_photos(image_shape(images)))
+
+
+def budget_for(model: nn.Module, reference: Table) -> float:
+    """That of the drawn threats, which a model without gradients does not have."""
+    with suppress(InputError):
+        return usual_budget(model, reference)
+    return 8 / 255
+
+
+def divided(reference: Table, fit: Table, trains: bool) -> tuple[Table, Table]:
+    """The images to train on, and those of the fit part that choose its share of false alarms."""
+    n_tried = len(fit) // 3 if trains and len(reference) < len(fit) else len(fit)
+    n_tried = min(n_tried, _MOST_TRIED)
+    lent = fit.select(slice(n_tried, len(fit) if len(reference) < len(fit) else 0))
+    return Chain([reference, lent]), fit.select(slice(n_tried))
+
+
+@undisturbed()
+def given_robust_witness(
+    network: nn.Module, name: str, model: nn.Module, reference: Table, eps: float
+) -> RobustWitness:
+    trial = Trial(model, reference)
+    if not classifies(trial.of_given(network), trial.labels, trial.logits.shape[1]):
+        raise InputError(
+            "the robust witness must give logits of the model's classes, in the same order, and "
+            "be right far more often than chance"
+        )
+    return RobustWitness(network, "given", eps, {}, name)
+
+
+def least_odds(witness: RobustWitness, images: Table) -> Arrays:
+    """Each image's `source_id`, and its label's log-`odds` at the worst."""
+    odds = [np.empty(0, np.float32)]
+    for batch in images.batches(witness.batch_size(image_shape(images))):
+        odds.append(witness.least_odds(*images_and_labels(batch), witness.eps).numpy())
+    return {"source_id": images.read("source_id"), "odds": np.concatenate(odds)}

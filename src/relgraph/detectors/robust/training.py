@@ -1,0 +1,149 @@
+"""Training a robust witness: with interval bounds, or against attacks."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from relgraph.attacks.engine.transformations import RandomChanges
+from relgraph.detectors.robust.bounds import lead_bounds
+from relgraph.detectors.robust.networks import robust_network, seen_sides
+from relgraph.detectors.robust.settings import MOST_IMAGES
+from relgraph.detectors.robust.witness import RobustWitness
+from relgraph.detectors.witness.choice import are_photos
+from relgraph.models.settings import TrainingSettings
+from relgraph.models.training import train
+from relgraph.runtime import batch_size, device_of, predict_logits, seeded
+from relgraph.settings import Json
+from relgraph.storage.tables import MemoryTable, Table, image_shape
+
+_FEWEST_ROUNDS = 5
+_IMAGES_TO_MIRROR, _ALIKE = 200, 0.9
+_CLEAN_WEIGHT = 0.3
+
+
+@dataclass(frozen=True)
+class _Course:
+    epochs: int
+    most_seen: int
+    batch_size: int
+    learning_rate: float
+    ramp: float
+    """The share of training over which the budget rises from 0."""
+    budget: float
+    """In units of ε."""
+
+
+_WITH_BOUNDS = _Course(60, 150_000, 50, 7e-3, 0.7, 1.0)
+_AGAINST_ATTACKS = _Course(20, 40_000, 50, 7e-3, 0.3, 1.3)
+_ON_PHOTOS = _Course(20, 250_000, 100, 6e-3, 0.2, 1.0)
+
+
+def untrained_witness(
+    model: nn.Module, shape: Sequence[int], width: int, certified: bool, eps: float, seed: int
+) -> RobustWitness:
+    n_classes = predict_logits(model, torch.zeros(2, *shape), 2).shape[1]
+    layout: Json = {
+        "n_classes": n_classes,
+        "width": width,
+        "deep": are_photos(shape) and not certified,
+    }
+    with seeded(seed):
+        network = robust_network(shape, **layout)
+        if certified:
+            _start_narrow(network)
+    return RobustWitness(network, "certified" if certified else "adversarial", eps, layout)
+
+
+def train_witness(
+    witness: RobustWitness,
+    model: nn.Module,
+    examples: Table,
+    epochs: int | None,
+    seed: int,
+    checkpoint: Path | None = None,
+) -> None:
+    """On the guarded model's device, from `examples` in random order."""
+    shape, device, eps = image_shape(examples), device_of(model), witness.eps
+    certified, is_deep = witness.kind == "certified", witness.layout["deep"]
+    course = _WITH_BOUNDS if certified else _ON_PHOTOS if is_deep else _AGAINST_ATTACKS
+    augment = ["shift"] * are_photos(shape) + ["mirror"] * _mirror_keeps_class(model, examples)
+    examples = _averaged_down(examples.select(slice(MOST_IMAGES)))
+    count = (
+        epochs * len(examples) if epochs else min(course.epochs * len(examples), course.most_seen)
+    )
+
+    def objective(network: nn.Module, images: Tensor, labels: Tensor, progress: float) -> Tensor:
+        if not are_photos(shape):
+            off = images.new_zeros(len(images))
+            images = RandomChanges(warp=off + 0.6, flip=off, blur=off, noise=off)(images)
+        reach = eps * course.budget * min(1, progress / course.ramp)
+        loss = _bounded_loss if certified else _attacked_loss
+        return loss(network, images.contiguous(memory_format=torch.channels_last), labels, reach)
+
+    # Each round ends by writing a file, so one spans several epochs where those are short.
+    repeats = max(1, min(count // _FEWEST_ROUNDS, MOST_IMAGES) // len(examples))
+    rows = np.tile(np.arange(len(examples)), repeats)
+    training = TrainingSettings(
+        epochs=max(1, round(count / len(rows))),
+        batch_size=course.batch_size,
+        learning_rate=course.learning_rate,
+        weight_decay=0.1 if is_deep else 0.01,
+        augment=cast(Any, augment),
+    )
+    witness.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    with torch.enable_grad(), contextlib.ExitStack() as stack:
+        if checkpoint is None:
+            checkpoint = Path(stack.enter_context(TemporaryDirectory()), "checkpoint")
+            stack.enter_context(contextlib.redirect_stdout(None))
+        train(witness.network, examples.select(rows), training, seed, checkpoint, objective)
+    witness.ready(device)
+
+
+def _mirror_keeps_class(model: nn.Module, examples: Table) -> bool:
+    rows, size = examples.select(slice(_IMAGES_TO_MIRROR)), batch_size(model, image_shape(examples))
+    images, labels = torch.from_numpy(rows.read("image")), torch.from_numpy(rows.read("label"))
+    plain, mirrored = (
+        (predict_logits(model, each, size).argmax(1) == labels).sum()
+        for each in (images, images.flip(-1))
+    )
+    return bool(mirrored >= _ALIKE * plain)
+
+
+def _averaged_down(examples: Table) -> Table:
+    sides = seen_sides(image_shape(examples))
+    batches = (torch.from_numpy(batch.read("image")) for batch in examples.batches(64))
+    images = torch.cat([functional.adaptive_avg_pool2d(b.clamp(0, 1), sides) for b in batches])
+    return MemoryTable({"image": images.numpy(), "label": examples.read("label")})
+
+
+def _start_narrow(network: nn.Sequential) -> None:
+    """Weights under which intervals keep their width from layer to layer (Shi et al. 2021)."""
+    for layer in network[:-1]:
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.normal_(layer.weight, std=math.sqrt(2 * math.pi) / layer.weight[0].numel())
+
+
+def _bounded_loss(network: nn.Module, images: Tensor, labels: Tensor, reach: float) -> Tensor:
+    assert isinstance(network, nn.Sequential)
+    box = (images - reach).clamp(0, 1), (images + reach).clamp(0, 1)
+    worst, central = lead_bounds(network, *box, labels)
+    loss = functional.cross_entropy
+    return loss(-worst, labels).lerp(loss(-central, labels), _CLEAN_WEIGHT)
+
+
+def _attacked_loss(network: nn.Module, images: Tensor, labels: Tensor, reach: float) -> Tensor:
+    """One long step from a random start (Wong et al. 2020), at half the cost of several."""
+    start = (images + reach * torch.empty_like(images).uniform_(-1, 1)).clamp(0, 1)
+    loss = functional.cross_entropy(network(start.requires_grad_()), labels)
+    copies = start.detach() + 1.25 * reach * torch.autograd.grad(loss, start)[0].sign()
+    copies = copies.clamp(images - reach, images + reach).clamp(0, 1)
+    return functional.cross_entropy(network(copies), labels)

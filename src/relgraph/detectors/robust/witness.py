@@ -1,0 +1,101 @@
+"""A robust witness: its opinion, the worst that an attack can make of it, and how it is stored."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from relgraph.attacks.engine.losses import Aim, log_odds
+from relgraph.attacks.engine.regions import Box
+from relgraph.attacks.engine.search import Schedule, Search
+from relgraph.attacks.threat import ROUNDING, Threat
+from relgraph.detectors.robust.bounds import lead_bounds
+from relgraph.detectors.robust.networks import robust_network
+from relgraph.detectors.witness.networks import BatchedNetwork
+from relgraph.models.training import load_state_arrays, state_arrays
+from relgraph.runtime import device_of, seeded, undisturbed
+from relgraph.settings import Json
+from relgraph.storage.tensors import Arrays
+
+# Covers the odds' way from float64 to a float32 score, a hundred times over.
+_SLACK = 1e-4
+_STEPS = 8
+
+
+@dataclass(frozen=True)
+class RobustWitness(BatchedNetwork):
+    kind: Literal["certified", "adversarial", "given"]
+    eps: float
+    layout: Json
+    """The arguments of `robust_network` beside the shape."""
+    name: str = ""
+    """Of a given module."""
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Logits of the guarded model's classes, of which the highest is 0."""
+        if self.kind == "certified":  # whose proof covers [0, 1], which a resize may overshoot
+            images = images.clamp(0, 1)
+        inputs = images.to(device_of(self.network), self._dtype)
+        batches = inputs.split(self.batch_size(images.shape[1:]))
+        logits = torch.cat([self.network(batch) for batch in batches])
+        return (logits - logits.amax(1, keepdim=True).detach()).float().to(images.device)
+
+    @undisturbed()
+    def least_odds(self, images: Tensor, labels: Tensor, eps: float | Tensor) -> Tensor:
+        """The label's least log-odds within ε: proven if it is certified, or else by PGD."""
+        device = device_of(self.network)
+        images, labels = images.to(device, self._dtype), labels.to(device).long()
+        reach = torch.as_tensor(eps).to(images).reshape(-1, 1, 1, 1)
+        if self.kind != "certified":
+            region = Box.around(images.clamp(0, 1), reach.flatten(), random_start=False)
+            schedule = Schedule.of(images, _STEPS, reach.flatten() / 2, decay=0.8)
+            with torch.enable_grad():
+                copies = Search(region, Aim.of(Threat(), labels), schedule).run(self.network)
+            return log_odds(self(copies), labels).cpu()
+        assert isinstance(self.network, nn.Sequential)
+        reach = reach * (1 + ROUNDING) + ROUNDING
+        bounds, _ = lead_bounds(
+            self.network, (images - reach).clamp(0, 1), (images + reach).clamp(0, 1), labels
+        )
+        odds = log_odds(-bounds, labels)
+        return (odds - _SLACK * (1 + odds.abs())).float().cpu()
+
+    def batch_size(self, shape: Sequence[int]) -> int:
+        if self.kind == "given":
+            return super().batch_size(shape)
+        return max(1, (1 << 20) // math.prod(shape))
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        """In float64, no device's way of convolving rounds enough to matter to a proof."""
+        return torch.float64 if self.kind == "certified" else torch.float32
+
+    def ready(self, device: torch.device) -> Self:
+        has_precision = self.kind != "certified" or device.type != "mps"
+        self.network.eval().requires_grad_(False).to(
+            device if has_precision else "cpu", self._dtype
+        )
+        return self
+
+    def __str__(self) -> str:
+        if self.kind == "given":
+            return f"the given {self.name}"
+        how = "with interval bounds" if self.kind == "certified" else "against attacks"
+        return f"a network trained {how} for ε = {self.eps:.3g}"
+
+    def stored(self) -> tuple[Json, Arrays]:
+        """A user's own module is theirs to keep."""
+        fields = {name: getattr(self, name) for name in ("kind", "eps", "layout", "name")}
+        return fields, {} if self.kind == "given" else state_arrays(self.network)
+
+    @classmethod
+    def restore(
+        cls, fields: Json, arrays: Arrays, shape: Sequence[int], device: torch.device
+    ) -> Self:
+        with seeded(0):
+            witness = cls(robust_network(shape, **fields["layout"]), **fields).ready(device)
+        load_state_arrays(witness.network, arrays)
+        return witness
