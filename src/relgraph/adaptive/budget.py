@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from relgraph.adaptive.settings import AdaptiveSettings
-from relgraph.attacks.engine.regions import Ball, Box, Region
+from relgraph.attacks.engine.regions import Ball, Box
 from relgraph.attacks.geometry import lengths, per_image
 from relgraph.attacks.grid import rounded, rounded_at_length
 from relgraph.attacks.threat import Norm, Threat
@@ -33,7 +33,7 @@ class Budget:
         """What the sizes of steps are shares of."""
         return self.size if self.threat.norm is Norm.L2 else min(self.size, _LONGEST_STRIDE)
 
-    def region(self, images: Tensor, gradients: Tensor, random_start: bool) -> Region:
+    def region(self, images: Tensor, gradients: Tensor, random_start: bool) -> Box | Ball:
         """A patch is put at random, but mostly where the `gradients` are large."""
         if self.threat.norm is not Norm.L0:
             kind = Ball if self.threat.norm is Norm.L2 else Box
@@ -66,6 +66,13 @@ class Budget:
             tops, lefts = (places * room).round().T
             changes = changes * squares(images, tops, lefts, sides[:, None])
         return rounded((images + changes).clamp(0, 1), levels)
+
+
+def nearest_in(region: Box | Ball, images: Tensor) -> Tensor:
+    if isinstance(region, Box):
+        return images.clamp(region.lower, region.upper)
+    shares = (region.eps / lengths(images - region.sources)).clamp_max(1)
+    return region.sources.lerp(images, per_image(shares, images))
 
 
 def squares(images: Tensor, tops: Tensor, lefts: Tensor, sides: Tensor | float) -> Tensor:

@@ -6,22 +6,24 @@ Each goal has a weight, which grows while that goal is missed and shrinks once i
 import itertools
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relgraph.adaptive.budget import Budget
+from relgraph.adaptive.budget import Budget, nearest_in
 from relgraph.adaptive.defence import Best, Defence
 from relgraph.adaptive.inputs import SmoothInputs
 from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.engine.losses import log_odds
-from relgraph.attacks.engine.regions import Region
+from relgraph.attacks.engine.regions import Ball, Box
 from relgraph.attacks.engine.rows import Rows
 from relgraph.attacks.geometry import CLEARANCE, movable, per_image
 from relgraph.attacks.threat import MISCLASSIFICATION, TARGETING, Norm
 from relgraph.detectors.base import Hurdle
+from relgraph.runtime import batch_size, predict_logits
 
 _MOMENTUM = 0.5
 _FIRST_STEP, _LAST_STEP = 0.3, 0.02
@@ -37,7 +39,7 @@ class _Attempt(Rows):
     rows: Tensor
     labels: Tensor
     targets: Tensor
-    region: Region
+    region: Box | Ball
     velocity: Tensor
     weights: Tensor
     """Of the model's goal, and then of each hurdle."""
@@ -49,6 +51,8 @@ class Descent:
     budget: Budget
     settings: AdaptiveSettings
     rng: np.random.Generator
+    others: Tensor
+    """Clean images of the attacker's own."""
     transfers: bool = False
     """The copies are meant for another guard, so it is not enough that they only just pass."""
 
@@ -58,7 +62,8 @@ class Descent:
         rows, first = torch.arange(len(images)), labels
         if unaware is not None and not self.transfers:
             best.offer(rows, unaware, self.defence.scores_if_wrong(unaware, labels))
-        if (veto := self.defence.veto_alone) and self.budget.threat.norm is not Norm.L0:
+        veto = None if self.budget.threat.norm is Norm.L0 else self.defence.veto_alone
+        if has_start := veto is not None:
             # The robust witness is cheap, so it is searched first, and towards more classes.
             wider = self.settings.model_copy(
                 update={"targets": max(_MOST_CHEAP_TARGETS, self.settings.targets)}
@@ -72,13 +77,14 @@ class Descent:
         ranks = range(min(self.settings.targets, ranking.shape[1] - 1))
         for restart, rank in itertools.product(range(self.settings.restarts), ranks):
             if len(rows := best.is_open.nonzero()[:, 0]):
+                targets = ranking[rows, rank]
                 region = self.budget.region(images[rows], gradients[rows], restart > 0)
                 if restart == rank == 0:
-                    region = replace(region, current=starts[rows])  # type: ignore[call-arg]
+                    region = replace(region, current=starts[rows])
+                if restart % 2 == 0 and (rank or restart or not has_start):
+                    region = self._towards_examples(region, targets, restart > 0)
                 state = torch.zeros_like(images[rows]), images.new_ones(len(rows), 1 + n_hurdles)
-                self._descend(
-                    _Attempt(rows, labels[rows], ranking[rows, rank], region, *state), best
-                )
+                self._descend(_Attempt(rows, labels[rows], targets, region, *state), best)
         return best.copies
 
     @property
@@ -99,6 +105,26 @@ class Descent:
         ranking = nearness.scatter(1, labels[:, None], -math.inf).argsort(1, descending=True)
         (gradients,) = torch.autograd.grad(MISCLASSIFICATION.margin(logits, labels).sum(), tracked)
         return ranking, gradients, len(hurdles)
+
+    def _towards_examples(self, region: Box | Ball, targets: Tensor, always: bool) -> Box | Ball:
+        """As near as it gets to a real image of each target, where that fools the model already.
+
+        Under a wide budget, that start has the texture and the opinions of a clean image.
+        """
+        model = self.defence.extractor.model
+        with torch.no_grad():
+            fits = self._classes_of_others == targets[:, None]
+            chosen = (fits + torch.rand(fits.shape).to(targets.device)).argmax(1)
+            points = nearest_in(region, self.others[chosen])
+            is_taken = (model(points).argmax(1) == targets) | always
+        points = points.where(per_image(is_taken, points), region.points(None))
+        return replace(region, current=points)
+
+    @cached_property
+    def _classes_of_others(self) -> Tensor:
+        model = self.defence.extractor.model
+        size = batch_size(model, tuple(self.others.shape[1:]))
+        return predict_logits(model, self.others, size).argmax(1).to(self.others.device)
 
     def _look(self, tracked: Tensor, targets: Tensor | None) -> tuple[Tensor, list[Hurdle]]:
         inputs, fitted = (

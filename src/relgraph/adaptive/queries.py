@@ -59,7 +59,7 @@ def _step(
     defence: Defence, budget: Budget, walk: _Walk, others: Tensor, avoids_flags: bool, best: Best
 ) -> _Walk:
     has_start = walk.sizes.isfinite()
-    fresh = others[torch.randint(len(others), (len(walk.rows),))].to(walk.images) - walk.images
+    fresh = others[torch.randint(len(others), (len(walk.rows),))] - walk.images
     sizes = (walk.sizes * (1 - walk.paces)).where(has_start, budget.widest(fresh))
     sizes = sizes.clamp_min(budget.size)
     changes = _varied(walk.changes, sizes, budget, avoids_flags).where(

@@ -71,14 +71,12 @@ class Trial:
         self, budget: Budget, images: Tensor, labels: Tensor, unaware: Tensor, seed: tuple[int, ...]
     ) -> Tensor:
         settings, rng = self.settings, np.random.default_rng(seed)
+        rows = np.sort(rng.permutation(len(self.others))[:_MOST_OTHERS])
+        others = torch.from_numpy(self.others.take("image", rows)).clamp(0, 1).to(images)
         if settings.attacker == ["queries"]:
-            rows = np.sort(rng.permutation(len(self.others))[:_MOST_OTHERS])
-            others = torch.from_numpy(self.others.take("image", rows)).clamp(0, 1)
             return ask(self.defence, budget, images, labels, others, settings.queries)
-        descent = Descent(
-            self.own_defence or self.defence, budget, settings, rng, bool(self.own_defence)
-        )
-        return descent.run(images, labels, unaware)
+        known, transfers = self.own_defence or self.defence, self.own_defence is not None
+        return Descent(known, budget, settings, rng, others, transfers).run(images, labels, unaware)
 
     def _unaware(self, budget: Budget, images: Tensor, labels: Tensor) -> Tensor:
         """PGD with the same budget and steps."""

@@ -36,7 +36,7 @@ def hardened(
         witness = given_robust_witness(network, type(given).__name__, model, reference, eps)
     else:
         shape, seed = image_shape(sample), options.seed
-        witness = untrained_witness(model, shape, settings.width, options.certified, eps, seed)
+        witness = untrained_witness(model, shape, settings.side, options.certified, eps, seed)
         if _STEP in kept.steps:
             load_state_arrays(witness.ready(device_of(model)).network, kept.steps[_STEP])
         else:

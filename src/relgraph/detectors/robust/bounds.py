@@ -5,10 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def lead_bounds(
-    network: nn.Sequential, lower: Tensor, upper: Tensor, labels: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The label's lead over each class: its least in the box, and its interval's centre."""
+def lead_bounds(network: nn.Sequential, lower: Tensor, upper: Tensor, labels: Tensor) -> Tensor:
+    """For each class, the least by which the label's logit leads it anywhere in the box."""
     centre, radius = (upper + lower) / 2, (upper - lower) / 2
     *hidden, last = network
     for layer in hidden:
@@ -16,8 +14,8 @@ def lead_bounds(
     assert isinstance(last, nn.Linear)
     # Bounding each difference of two logits is tighter than bounding each logit.
     logits, slopes = last(centre), (last.weight[labels, None] - last.weight).abs()
-    leads = logits.gather(1, labels[:, None]) - logits
-    return leads - (slopes @ radius[:, :, None])[:, :, 0], leads
+    leads: Tensor = logits.gather(1, labels[:, None]) - logits
+    return leads - (slopes @ radius[:, :, None])[:, :, 0]
 
 
 def _through(layer: nn.Module, centre: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,35 +1,50 @@
-"""The networks that are trained as robust witnesses."""
+"""The networks that are trained as robust witnesses. Each takes images in [0, 1]."""
 
+import math
 from collections.abc import Sequence
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
-_LARGEST_SIDE = 32
+from relgraph.plugins import create_timm_model
+from relgraph.runtime import resampling
+
+BACKBONE = "resnet18.a1_in1k"
+_WIDTH = 16
+_MEAN, _SPREAD = 0.45, 0.225  # about ImageNet's
 
 
-def seen_sides(shape: Sequence[int]) -> tuple[int, int]:
-    """Larger images are averaged down to these, which keeps a change within its ε."""
-    return min(shape[1], _LARGEST_SIDE), min(shape[2], _LARGEST_SIDE)
-
-
-def robust_network(shape: Sequence[int], n_classes: int, width: int, deep: bool) -> nn.Sequential:
-    """Two convolutions and a dense layer, or for photos six convolutions."""
-    channels, sides = shape[0], seen_sides(shape)
+def small_network(shape: Sequence[int], n_classes: int, sides: Sequence[int]) -> nn.Sequential:
+    """Two convolutions and a dense layer, through which interval bounds pass."""
+    channels, sides = shape[0], tuple(sides)
     layers: list[nn.Module] = [] if sides == tuple(shape[1:]) else [nn.AdaptiveAvgPool2d(sides)]
-    if deep:
-        for factor, stride in ((1, 1), (2, 2), (2, 1), (4, 2), (4, 1), (8, 2)):
-            layers += _convolution(channels, channels := factor * width, 3, stride)
-        layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
-    else:
-        for factor in (1, 2):
-            stride = 2 if min(sides) > 4 else 1
-            layers += _convolution(channels, channels := factor * width, 2 + stride, stride)
-            sides = sides[0] // stride, sides[1] // stride
-        layers += [nn.Flatten(), nn.Linear(channels * sides[0] * sides[1], 8 * width, bias=False)]
-        layers += [nn.BatchNorm1d(8 * width), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(8 * width, n_classes))
+    for width in (_WIDTH, 2 * _WIDTH):
+        stride = 2 if min(sides) > 4 else 1
+        layers += [nn.Conv2d(channels, width, 2 + stride, stride, 1, bias=False)]
+        layers += [nn.BatchNorm2d(width), nn.ReLU()]
+        channels, sides = width, tuple(side // stride for side in sides)
+    layers += [nn.Flatten(), nn.Linear(channels * math.prod(sides), 8 * _WIDTH, bias=False)]
+    layers += [nn.BatchNorm1d(8 * _WIDTH), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(8 * _WIDTH, n_classes))
 
 
-def _convolution(n_inputs: int, n_outputs: int, size: int, stride: int) -> list[nn.Module]:
-    convolution = nn.Conv2d(n_inputs, n_outputs, size, stride, 1, bias=False)
-    return [convolution, nn.BatchNorm2d(n_outputs), nn.ReLU()]
+class PhotoNetwork(nn.Module):
+    """The first three stages of a ResNet-18. On small images, the fourth adds only cost."""
+
+    def __init__(
+        self, shape: Sequence[int], n_classes: int, sides: Sequence[int], downloads: bool = False
+    ) -> None:
+        super().__init__()
+        self.sides, self.pooled = tuple(sides), tuple(map(min, sides, shape[1:]))
+        self.stages = create_timm_model(
+            BACKBONE, pretrained=downloads, in_chans=shape[0], features_only=True, out_indices=[3]
+        )
+        self.head = nn.Linear(self.stages.feature_info.channels()[0], n_classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[2:] != self.pooled:
+            images = functional.adaptive_avg_pool2d(images, self.pooled)
+        if self.pooled != self.sides:
+            images = resampling.resize(images, self.sides)
+        logits: Tensor = self.head(self.stages((images - _MEAN) / _SPREAD)[0].mean((2, 3)))
+        return logits

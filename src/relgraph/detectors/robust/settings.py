@@ -19,8 +19,8 @@ class RobustSettings(Settings):
     """The L∞ budget that it is to withstand. By default, that of the drawn threats."""
     epochs: Annotated[Count, Field(le=10_000)] | None = None
     """By default, as many as take a minute or a few."""
-    width: Annotated[Count, Field(le=512)] = 16
-    """The channels of its first convolution. Twice as many take up to four times as long."""
+    side: Annotated[Count, Field(ge=8, le=256)] | None = None
+    """The size at which it sees images: by default their own, up to 64 for photos and else 32."""
     model: ModelSettings | None = None
     """A robust model of your own, in place of a trained one."""
     where_cheap: StrictBool = False

@@ -15,19 +15,21 @@ from torch.nn import functional
 
 from relgraph.attacks.engine.transformations import RandomChanges
 from relgraph.detectors.robust.bounds import lead_bounds
-from relgraph.detectors.robust.networks import robust_network, seen_sides
+from relgraph.detectors.robust.networks import BACKBONE, PhotoNetwork, small_network
 from relgraph.detectors.robust.settings import MOST_IMAGES
 from relgraph.detectors.robust.witness import RobustWitness
 from relgraph.detectors.witness.choice import are_photos
+from relgraph.errors import InputError
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
 from relgraph.runtime import batch_size, device_of, predict_logits, seeded
-from relgraph.settings import Json
-from relgraph.storage.tables import MemoryTable, Table, image_shape
+from relgraph.storage.tables import MemoryTable, SideBySide, Table, image_shape
 
+_USUAL_SIDE = {True: 64, False: 32}
+_LARGE_EPS = 0.3
 _FEWEST_ROUNDS = 5
 _IMAGES_TO_MIRROR, _ALIKE = 200, 0.9
-_CLEAN_WEIGHT = 0.3
+_MIMICRY, _WARP = 0.5, 0.4
 
 
 @dataclass(frozen=True)
@@ -38,29 +40,34 @@ class _Course:
     learning_rate: float
     ramp: float
     """The share of training over which the budget rises from 0."""
-    budget: float
-    """In units of ε."""
+    excess: float
+    """The most that the budget of training exceeds ε by, as a share. It is none at a large ε."""
 
 
-_WITH_BOUNDS = _Course(60, 150_000, 50, 7e-3, 0.7, 1.0)
-_AGAINST_ATTACKS = _Course(20, 40_000, 50, 7e-3, 0.3, 1.3)
-_ON_PHOTOS = _Course(20, 250_000, 100, 6e-3, 0.2, 1.0)
+_WITH_BOUNDS = _Course(90, 250_000, 50, 7e-3, 0.7, 0.5)
+_AGAINST_ATTACKS = _Course(20, 40_000, 50, 7e-3, 0.3, 0.6)
+_ON_PHOTOS = _Course(10, 100_000, 100, 3e-3, 0.2, 0.0)
 
 
 def untrained_witness(
-    model: nn.Module, shape: Sequence[int], width: int, certified: bool, eps: float, seed: int
+    model: nn.Module, shape: Sequence[int], side: int | None, certified: bool, eps: float, seed: int
 ) -> RobustWitness:
+    """For photos it starts from published weights, if those can be downloaded."""
     n_classes = predict_logits(model, torch.zeros(2, *shape), 2).shape[1]
-    layout: Json = {
-        "n_classes": n_classes,
-        "width": width,
-        "deep": are_photos(shape) and not certified,
-    }
+    for_photos, name = are_photos(shape) and not certified, ""
+    sides = [min(each, side or _USUAL_SIDE[for_photos]) for each in shape[1:]]
+    sides = [side, side] if side and for_photos else sides
     with seeded(seed):
-        network = robust_network(shape, **layout)
-        if certified:
-            _start_narrow(network)
-    return RobustWitness(network, "certified" if certified else "adversarial", eps, layout)
+        if for_photos:
+            network: nn.Module = PhotoNetwork(shape, n_classes, sides)
+            with contextlib.suppress(InputError):
+                network, name = PhotoNetwork(shape, n_classes, sides, downloads=True), BACKBONE
+        else:
+            network = small_network(shape, n_classes, sides)
+            if certified:
+                _start_narrow(network)
+    layout = {"n_classes": n_classes, "sides": sides, "for_photos": for_photos}
+    return RobustWitness(network, "certified" if certified else "adversarial", eps, layout, name)
 
 
 def train_witness(
@@ -73,10 +80,10 @@ def train_witness(
 ) -> None:
     """On the guarded model's device, from `examples` in random order."""
     shape, device, eps = image_shape(examples), device_of(model), witness.eps
-    certified, is_deep = witness.kind == "certified", witness.layout["deep"]
+    certified, is_deep = witness.kind == "certified", witness.layout["for_photos"]
     course = _WITH_BOUNDS if certified else _ON_PHOTOS if is_deep else _AGAINST_ATTACKS
     augment = ["shift"] * are_photos(shape) + ["mirror"] * _mirror_keeps_class(model, examples)
-    examples = _averaged_down(examples.select(slice(MOST_IMAGES)))
+    examples = _in_memory(examples.select(slice(MOST_IMAGES)), model, witness.layout["sides"])
     count = (
         epochs * len(examples) if epochs else min(course.epochs * len(examples), course.most_seen)
     )
@@ -84,14 +91,23 @@ def train_witness(
     def objective(network: nn.Module, images: Tensor, labels: Tensor, progress: float) -> Tensor:
         if not are_photos(shape):
             off = images.new_zeros(len(images))
-            images = RandomChanges(warp=off + 0.6, flip=off, blur=off, noise=off)(images)
-        reach = eps * course.budget * min(1, progress / course.ramp)
+            images = RandomChanges(warp=off + _WARP, flip=off, blur=off, noise=off)(images)
+        reach = (
+            eps
+            * (1 + course.excess * max(0, 1 - eps / _LARGE_EPS))
+            * min(1, progress / course.ramp)
+        )
         loss = _bounded_loss if certified else _attacked_loss
         return loss(network, images.contiguous(memory_format=torch.channels_last), labels, reach)
 
     # Each round ends by writing a file, so one spans several epochs where those are short.
     repeats = max(1, min(count // _FEWEST_ROUNDS, MOST_IMAGES) // len(examples))
-    rows = np.tile(np.arange(len(examples)), repeats)
+    rows = examples.select(np.tile(np.arange(len(examples)), repeats))
+    # Half of the time it learns the model's mistakes. Being sure of their true classes, it would
+    # spend the false alarms on them, and need a higher threshold.
+    is_mimicked = np.random.default_rng(seed).random(len(rows)) < _MIMICRY
+    labels = np.where(is_mimicked, rows.read("prediction"), rows.read("label"))
+    rows = SideBySide(MemoryTable({"label": labels}), rows)
     training = TrainingSettings(
         epochs=max(1, round(count / len(rows))),
         batch_size=course.batch_size,
@@ -104,7 +120,7 @@ def train_witness(
         if checkpoint is None:
             checkpoint = Path(stack.enter_context(TemporaryDirectory()), "checkpoint")
             stack.enter_context(contextlib.redirect_stdout(None))
-        train(witness.network, examples.select(rows), training, seed, checkpoint, objective)
+        train(witness.network, rows, training, seed, checkpoint, objective)
     witness.ready(device)
 
 
@@ -118,16 +134,21 @@ def _mirror_keeps_class(model: nn.Module, examples: Table) -> bool:
     return bool(mirrored >= _ALIKE * plain)
 
 
-def _averaged_down(examples: Table) -> Table:
-    sides = seen_sides(image_shape(examples))
-    batches = (torch.from_numpy(batch.read("image")) for batch in examples.batches(64))
-    images = torch.cat([functional.adaptive_avg_pool2d(b.clamp(0, 1), sides) for b in batches])
-    return MemoryTable({"image": images.numpy(), "label": examples.read("label")})
+def _in_memory(examples: Table, model: nn.Module, sides: Sequence[int]) -> Table:
+    """With the model's predictions, and averaged down, which keeps a change within its ε."""
+    shape, images, predictions = image_shape(examples), [], []
+    pooled = min(sides[0], shape[1]), min(sides[1], shape[2])
+    for batch in examples.batches(size := batch_size(model, shape)):
+        pixels = torch.from_numpy(batch.read("image"))
+        predictions.append(predict_logits(model, pixels, size).argmax(1))
+        images.append(functional.adaptive_avg_pool2d(pixels.clamp(0, 1), pooled))
+    columns = {"image": torch.cat(images).numpy(), "prediction": torch.cat(predictions).numpy()}
+    return MemoryTable(columns | {"label": examples.read("label")})
 
 
-def _start_narrow(network: nn.Sequential) -> None:
+def _start_narrow(network: nn.Module) -> None:
     """Weights under which intervals keep their width from layer to layer (Shi et al. 2021)."""
-    for layer in network[:-1]:
+    for layer in list(network.children())[:-1]:
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.normal_(layer.weight, std=math.sqrt(2 * math.pi) / layer.weight[0].numel())
 
@@ -135,9 +156,7 @@ def _start_narrow(network: nn.Sequential) -> None:
 def _bounded_loss(network: nn.Module, images: Tensor, labels: Tensor, reach: float) -> Tensor:
     assert isinstance(network, nn.Sequential)
     box = (images - reach).clamp(0, 1), (images + reach).clamp(0, 1)
-    worst, central = lead_bounds(network, *box, labels)
-    loss = functional.cross_entropy
-    return loss(-worst, labels).lerp(loss(-central, labels), _CLEAN_WEIGHT)
+    return functional.cross_entropy(-lead_bounds(network, *box, labels), labels)
 
 
 def _attacked_loss(network: nn.Module, images: Tensor, labels: Tensor, reach: float) -> Tensor:

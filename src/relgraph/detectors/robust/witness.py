@@ -13,7 +13,7 @@ from relgraph.attacks.engine.regions import Box
 from relgraph.attacks.engine.search import Schedule, Search
 from relgraph.attacks.threat import ROUNDING, Threat
 from relgraph.detectors.robust.bounds import lead_bounds
-from relgraph.detectors.robust.networks import robust_network
+from relgraph.detectors.robust.networks import PhotoNetwork, small_network
 from relgraph.detectors.witness.networks import BatchedNetwork
 from relgraph.models.training import load_state_arrays, state_arrays
 from relgraph.runtime import device_of, seeded, undisturbed
@@ -30,9 +30,9 @@ class RobustWitness(BatchedNetwork):
     kind: Literal["certified", "adversarial", "given"]
     eps: float
     layout: Json
-    """The arguments of `robust_network` beside the shape."""
+    """`n_classes`, the `sides` at which it sees images, and whether it is `for_photos`."""
     name: str = ""
-    """Of a given module."""
+    """Of a given module, or of the published weights that it started from."""
 
     def __call__(self, images: Tensor) -> Tensor:
         """Logits of the guarded model's classes, of which the highest is 0."""
@@ -57,14 +57,14 @@ class RobustWitness(BatchedNetwork):
             return log_odds(self(copies), labels).cpu()
         assert isinstance(self.network, nn.Sequential)
         reach = reach * (1 + ROUNDING) + ROUNDING
-        bounds, _ = lead_bounds(
+        bounds = lead_bounds(
             self.network, (images - reach).clamp(0, 1), (images + reach).clamp(0, 1), labels
         )
         odds = log_odds(-bounds, labels)
         return (odds - _SLACK * (1 + odds.abs())).float().cpu()
 
     def batch_size(self, shape: Sequence[int]) -> int:
-        if self.kind == "given":
+        if self.layout.get("for_photos", True):
             return super().batch_size(shape)
         return max(1, (1 << 20) // math.prod(shape))
 
@@ -84,7 +84,7 @@ class RobustWitness(BatchedNetwork):
         if self.kind == "given":
             return f"the given {self.name}"
         how = "with interval bounds" if self.kind == "certified" else "against attacks"
-        return f"a network trained {how} for ε = {self.eps:.3g}"
+        return f"{self.name or 'a new network'}, trained {how} for ε = {self.eps:.3g}"
 
     def stored(self) -> tuple[Json, Arrays]:
         """A user's own module is theirs to keep."""
@@ -95,7 +95,11 @@ class RobustWitness(BatchedNetwork):
     def restore(
         cls, fields: Json, arrays: Arrays, shape: Sequence[int], device: torch.device
     ) -> Self:
-        with seeded(0):
-            witness = cls(robust_network(shape, **fields["layout"]), **fields).ready(device)
+        layout = fields["layout"]
+        build = PhotoNetwork if layout["for_photos"] else small_network
+        with seeded(0):  # which only spares the caller's random state
+            witness = cls(build(shape, layout["n_classes"], layout["sides"]), **fields).ready(
+                device
+            )
         load_state_arrays(witness.network, arrays)
         return witness

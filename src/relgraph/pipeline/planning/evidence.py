@@ -192,7 +192,7 @@ class EvidencePlan(ClassifierPlan):
             "robust_witness:prepare_robust_witness",
             HardenWitness(settings.model_copy(update=update), self.experiment.certified),
             inputs=self.files_of("dataset", "model") | files,
-            resources=self._estimates.passes(n_seen * max(2, settings.width**2 / 128)),
+            resources=self._estimates.passes(n_seen * max(2, (settings.side or 0) ** 2 / 500)),
         )
         self.files["robust-witness"] = [witness.file("witness.safetensors")]
         return files | self.files_of("robust-witness")

@@ -33,7 +33,7 @@ def prepare_robust_witness(task: Task[HardenWitness]) -> None:
     checkpoint = output.with_name("checkpoint.safetensors")
     if trains:
         witness = untrained_witness(
-            model, dataset.shape, settings.width, given.certified, eps, task.seed
+            model, dataset.shape, settings.side, given.certified, eps, task.seed
         )
         train_witness(witness, model, examples, settings.epochs, task.seed, checkpoint)
     else:
