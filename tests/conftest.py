@@ -1,3 +1,6 @@
+import sys
+from unittest.mock import Mock
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -22,8 +25,12 @@ def seeded_torch():
 
 
 @pytest.fixture(params=["simulated", "cuda"])
-def gpu(request):
+def gpu(request, monkeypatch):
     if request.param == "simulated":
+        # The fused kernel of AdamW asks for a device that it knows.
+        monkeypatch.setattr(
+            sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", Mock()
+        )
         with simulated_gpu() as device:
             yield device
     elif torch.cuda.is_available():

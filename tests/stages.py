@@ -97,6 +97,12 @@ def digit_guard():
         return Guard.fit(model, images[:700], labels[:700], eps=0.15, progress=False)
 
 
+@cache
+def certified_guard():
+    options = {"eps": 0.05, "certified": True, "robust_witness": {"epochs": 40}}
+    return quick_guard(None, *(own[:700] for own in digit_model()[1:]), **options)
+
+
 def create_detector(name):
     return plugins.create(DETECTORS[name].reference, {})
 

@@ -13,6 +13,8 @@ import yaml
 
 from relgraph.config import Config, parse_config
 from relgraph.graphs.relevance.table import RULES
+from relgraph.pipeline.planning.plan import Plan
+from tests.pipeline.in_process import run_in_this_process
 from tests.stages import digit_model
 from tests.workflow.project import ROOT, Project
 
@@ -62,16 +64,14 @@ def test_examples(page, tmp_path, monkeypatch):
         assert parse_config(yaml.safe_load(text)).experiments
 
 
-def test_the_plugins_of_the_how_to_pages_run(tmp_path):
-    project, pages = Project(tmp_path), [ROOT / "docs/new-attack.md", ROOT / "docs/new-detector.md"]
-    project.config = {"device": "cpu", "experiments": []}
-    for page in pages:
+def test_the_plugins_of_the_how_to_pages_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).folder)
+    experiments = []
+    for page in (ROOT / "docs/new-attack.md", ROOT / "docs/new-detector.md"):
         write_files(page, tmp_path)
-        project.config["experiments"] += yaml.safe_load(blocks(page, "yaml")[0])["experiments"]
-    project.run()
-    detection = pd.read_csv(tmp_path / "results/tables/detection.csv").groupby(
-        ["detector", "attack"]
-    )
+        experiments += yaml.safe_load(blocks(page, "yaml")[0])["experiments"]
+    run_in_this_process(plan := Plan(parse_config({"experiments": experiments})))
+    detection = pd.read_csv(plan.tables.file("detection.csv")).groupby(["detector", "attack"])
     assert (detection.auroc.min()[[("margin", "Speckle"), ("Hubs", "fgsm")]] > 0.6).all()
 
 

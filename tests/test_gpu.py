@@ -1,11 +1,8 @@
 """Each stage on a simulated GPU, and on a real one where there is one, against the CPU."""
 
 import copy
-import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -15,11 +12,8 @@ from torch import nn
 
 from benchmarks.gpu import sections
 from relgraph import GraphExtractor, Guard, RelgraphError
-from relgraph.adaptive.attack import evade
-from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import run_attack
-from relgraph.attacks.threat import Threat
 from relgraph.config import parse_config
 from relgraph.detectors.evidence.heatmaps import grad_cam
 from relgraph.detectors.witness.networks import Pretrained
@@ -33,13 +27,13 @@ from relgraph.pipeline.planning.plan import Plan
 from relgraph.runtime import device_of
 from relgraph.runtime.filters import warp
 from relgraph.storage.tables import MemoryTable
-from tests.adaptive.fits import SMOOTH, extractor_for, fit_of
+from tests.adaptive.fits import SMOOTH, attack, defence_of
 from tests.attacks.test_attacks import create, sample
 from tests.graphs.test_transformers import Transformer
 from tests.graphs.test_whole_network import Residual, settled
 from tests.pipeline.in_process import run_in_this_process
 from tests.reference.dense import as_dict
-from tests.stages import digit_guard, digit_model
+from tests.stages import certified_guard, digit_guard, digit_model
 from tests.workflow.project import Project
 
 MODELS = {
@@ -150,9 +144,7 @@ def test_a_graph_of_a_resized_input_has_gradients(gpu):
 
 
 @pytest.mark.filterwarnings("ignore:.*to a meta parameter")
-def test_training_equals_the_cpus(gpu, tmp_path, monkeypatch):
-    # The fused kernel asks for a device that it knows.
-    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", Mock())
+def test_training_equals_the_cpus(gpu, tmp_path):
     _, images, labels = digit_model()
     examples = MemoryTable({"image": images[:200].numpy(), "label": labels[:200].numpy()})
     first = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
@@ -220,18 +212,30 @@ def test_a_pretrained_witness_and_grad_cam_equal_the_cpus(gpu):
 
 @pytest.mark.parametrize("name", sorted(SMOOTH))
 def test_the_adaptive_attack_takes_the_cpus_step(gpu, name):
-    model, images, labels = digit_model()
+    model, images, _ = digit_model()
     copies = [
-        evade(
-            replace(fit_of(name), fpr=0.2), extractor_for(name, moved(model, device)),
-            Threat(eps=0.4),
-            images[900:904].to(device), labels[900:904].to(device),
-            AdaptiveSettings(against=name, eps=0.4, steps=3), np.random.default_rng(0),
-        ).cpu()
+        attack(defence_of(name, 0.2, moved(model, device)), 4, eps=0.4, steps=3, targets=1)["image"]
         for device in ("cpu", gpu)
-    ]  # fmt: skip
-    assert not torch.equal(copies[0], images[900:904])
-    assert torch.isclose(*copies, atol=1e-4).float().mean() > 0.9
+    ]
+    assert not np.array_equal(copies[0], images[900:904])
+    assert np.isclose(*copies, atol=1e-4).mean() > 0.9
+
+
+@pytest.mark.parametrize("attacker", ["file", "queries"])
+@pytest.mark.parametrize(("norm", "eps"), [("l2", 3), ("patch", 6)])
+def test_every_adaptive_attacker_fools(gpu, attacker, norm, eps):
+    defence = defence_of("margin", 0.2, moved(digit_model()[0], gpu))
+    found = attack(defence, 4, 255, attacker=attacker, norm=norm, eps=eps, steps=5, queries=80)
+    assert np.isfinite(found["adaptive_score"]).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*to a meta parameter")
+def test_a_certificate_is_the_cpus(gpu, tmp_path):
+    model, images, labels = digit_model()
+    certified_guard().save(tmp_path / "guard")
+    guard, rows = Guard.load(tmp_path / "guard", moved(model, gpu)), slice(700, 760)
+    expected = certified_guard().certify(images[rows], labels[rows])
+    np.testing.assert_array_equal(guard.certify(images[rows].to(gpu), labels[rows]), expected)
 
 
 PLUGIN = """

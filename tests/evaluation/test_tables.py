@@ -96,7 +96,9 @@ def test_the_overview_ranks_by_evasion_and_its_verdict_says_it_in_words():
     aware = pd.DataFrame(
         keys | {"attack": "x", "eps": [0.1, 0.3, 1], "adaptive_success": [0.2, 0.6, 1]}
     )
-    table = overview(detection, alarms, aware)
+    proven = pd.DataFrame([keys | {"eps": 0.1, "certified": 0.7}])
+    table = overview(detection, alarms, aware.assign(attacker="file", norm="linf"), proven)
+    assert "For 70% of images, it is proven that no attack within ε = 0.1" in verdict(table)
     assert table.detector.tolist() == ["second", "first"] and table.worst_attack.iloc[0] == "a"
     for words in ("is second", "get 33% of images", "noise, it flags 30%", "60% past, at ε = 0.3"):
         assert words in verdict(table)

@@ -69,7 +69,7 @@ def test_the_summary_names_the_threats_and_each_class(guard):
     assert list(threats.index) == list(FAMILIES) and set(threats.method) == {"drawn"}
     assert threats.eps["gradient"] == 0.15 and threats.n_adversarial.min() > 0
     assert np.average(threats.auroc, weights=threats.n_adversarial) > 0.9
-    assert guard.summary.evidence == ["views", "texture", "witness"]
+    assert guard.summary.evidence == ["views", "texture", "witness", "robust-witness"]
     assert "a small network trained" in str(guard.summary)
     by_class = guard.summary.false_alarms_by_class
     assert by_class.label.tolist() == list(range(10))

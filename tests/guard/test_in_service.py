@@ -56,13 +56,13 @@ def test_contributions_are_shapley_values(guard, attacked):
     image, fitted = attacked.images[attacked.success][:1], guard.detector
     measured = measuring.measure(fitted.detector, fitted.prepared, guard.extractor(image))
     reading = Reading.of(measured.features, fitted.state)
-    own = torch.column_stack([reading.inputs, reading.doubts])
+    own = reading.columns
 
     def score(kinds):
         mixed = own.where(
             torch.tensor([k in kinds for k in reading.kinds]), reading.fitted["usual"]
         )
-        return float(reading.score(mixed[:, :-1], mixed[:, -1]))
+        return float(reading.score(mixed))
 
     orders = list(itertools.permutations(guard.summary.evidence))
     expected = {

@@ -12,6 +12,8 @@ _FILES = {
     "models": {"model": "model.safetensors"},
     "references": {"activations": "activations.zip"},
     "witnesses": {"witness": "witness.safetensors"},
+    "robust-witnesses": {"witness": "witness.safetensors"},
+    "attackers-datasets": {"dataset": "dataset.zip"},
     "studies": {"table": "table.csv", "figure": "figure.pdf"},
     "keys": {"key": "key.safetensors"},
     "detectors": {"detector": "detector.safetensors", "scores": "scores.safetensors"},
@@ -22,6 +24,7 @@ _FILES = {
 }
 _SHARDS = {
     "attacks": {"images": "attacks"},
+    "adaptive": {"images": "adaptive"},
     "drawn": {"images": "drawn"},
     "graphs": {"graphs": "graphs", "activations": "activations"},
     "views": {"views": "views"},

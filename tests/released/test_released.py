@@ -82,3 +82,16 @@ def test_a_guards_graphs_keep_their_depth_rule_and_size(copies, tmp_path, versio
     for own in (guard, Guard.load(tmp_path / "newest", build())):
         gaps = (own.scan(images).score - pd.read_csv(file.with_suffix(".csv")).score).abs()
         assert gaps.median() < 0.01 and gaps.max() < 0.1
+
+
+def test_a_certified_guard_keeps_its_verdicts_and_certificates(model, copies, tmp_path):
+    folder, images = V1.with_name("v6"), copies.read("image")
+    guard, expected = (
+        Guard.load(folder / "guard.safetensors", model),
+        pd.read_csv(folder / "verdicts.csv"),
+    )
+    guard.save(tmp_path / "newest")
+    for own in (guard, Guard.load(tmp_path / "newest", model)):
+        np.testing.assert_allclose(own.scan(images).score, expected.score, atol=0.01)
+        np.testing.assert_array_equal(own.certify(images, eps=0.02), expected.certified)
+        assert 0 < expected.certified.mean() < 1 and own.summary.certified > 0

@@ -26,11 +26,11 @@ from relgraph.detectors.base import Hurdle
 from relgraph.runtime import batch_size, predict_logits
 
 _MOMENTUM = 0.5
-_FIRST_STEP, _LAST_STEP = 0.3, 0.02
+_FIRST_STEP, _LAST_STEP, _LEAST_WAY, _BOLDNESS = 0.15, 0.02, 4.0, 2.5
 _GROWTH, _DECAY, _LEAST_WEIGHT = 1.25, 0.8, 0.03
-_PERSUASION = 1.0
+_PERSUASION = 2.0
 _NEAR = 1.0  # how far above the threshold other views may still save a copy
-_SAFE_QUANTILE = 0.3
+_IMAGES_FOR_USUAL, _USUAL_QUANTILE, _FLAGGED = 32, 0.6, 100.0
 _MOST_CHEAP_TARGETS = 9
 
 
@@ -58,7 +58,7 @@ class Descent:
 
     def run(self, images: Tensor, labels: Tensor, unaware: Tensor | None = None) -> Tensor:
         """For each image, its best misclassified copy. One that was never fooled stays as it is."""
-        best, starts = Best(images, 0 if self.transfers else self._aim), images
+        best, starts = Best(images, 0 if self.transfers else self._threshold), images
         rows, first = torch.arange(len(images)), labels
         if unaware is not None and not self.transfers:
             best.offer(rows, unaware, self.defence.scores_if_wrong(unaware, labels))
@@ -71,7 +71,7 @@ class Descent:
             starts = replace(self, defence=veto, settings=wider).run(images, labels)
             first = veto.extractor.model(starts).argmax(1)
             if not self.transfers:
-                is_stopped = (scores := veto.scores_if_wrong(starts, labels)) > self._aim
+                is_stopped = (scores := veto.scores_if_wrong(starts, labels)) > self._threshold
                 best.give_up(rows[is_stopped], starts[is_stopped], scores[is_stopped])
         ranking, gradients, n_hurdles = self._survey(images, labels, first)
         ranks = range(min(self.settings.targets, ranking.shape[1] - 1))
@@ -84,15 +84,18 @@ class Descent:
                 if restart % 2 == 0 and (rank or restart or not has_start):
                     region = self._towards_examples(region, targets, restart > 0)
                 state = torch.zeros_like(images[rows]), images.new_ones(len(rows), 1 + n_hurdles)
-                self._descend(_Attempt(rows, labels[rows], targets, region, *state), best)
+                self._descend(
+                    _Attempt(rows, labels[rows], targets, region, *state), best, restart % 2 == 1
+                )
         return best.copies
 
-    @property
-    def _aim(self) -> float:
-        fitted = self.defence.fitted
-        if self.transfers:
-            return float(np.quantile(fitted.calibration, _SAFE_QUANTILE))
-        return fitted.threshold
+    @cached_property
+    def _usual(self) -> tuple[Tensor, Tensor]:
+        """For each hurdle, a score that most clean images are under, and the scores' spread."""
+        with torch.no_grad():
+            hurdles = self._look(self.others[:_IMAGES_FOR_USUAL], None)[1]
+        scores = torch.stack([hurdle.scores for hurdle in hurdles], 1)
+        return scores.quantile(_USUAL_QUANTILE, 0), scores.std(0, correction=0) + 1e-6
 
     def _survey(self, images: Tensor, labels: Tensor, first: Tensor) -> tuple[Tensor, Tensor, int]:
         """The wrong classes from the nearest on, the model's gradients, and how many hurdles."""
@@ -136,7 +139,8 @@ class Descent:
             inputs.pretend(targets)
         return logits, fitted.detector.hurdles(inputs, fitted.prepared, fitted.state)
 
-    def _descend(self, attempt: _Attempt, best: Best) -> None:
+    def _descend(self, attempt: _Attempt, best: Best, is_bold: bool) -> None:
+        first_step = max(_FIRST_STEP, _LEAST_WAY / self.settings.steps) * _BOLDNESS**is_bold
         for step in range(self.settings.steps + 1):
             remaining = (1 + math.cos(math.pi * step / self.settings.steps)) / 2
             points = attempt.region.points(self.budget.threat.levels).detach()
@@ -145,9 +149,10 @@ class Descent:
 
             scores = torch.stack([hurdle.scores for hurdle in hurdles], 1)
             is_fooled = TARGETING.margin(logits, attempt.targets)[:, None] < -CLEARANCE
-            is_high = (scores > self._aim) | (scores == scores.amax(1, keepdim=True))
+            is_above = scores > (self._usual[0] if self.transfers else self._threshold)
+            is_high = is_above | ((scores == scores.amax(1, keepdim=True)) & (not self.transfers))
             # While the model holds out, a stand-in for a score counts for less and less.
-            is_high &= is_fooled | ((scores > self._aim) & hurdles[0].is_the_score)
+            is_high &= is_fooled | (is_above & hurdles[0].is_the_score)
             weights = attempt.weights * torch.where(
                 torch.cat([~is_fooled, is_high], 1), _GROWTH, _DECAY
             )
@@ -155,7 +160,7 @@ class Descent:
             velocity = _MOMENTUM * attempt.velocity
             for weight, gradient in zip(weights.T, gradients, strict=True):
                 velocity += per_image(weight, points) * _unit(movable(-gradient, points))
-            size = (_LAST_STEP + (_FIRST_STEP - _LAST_STEP) * remaining) * self.budget.stride
+            size = (_LAST_STEP + (first_step - _LAST_STEP) * remaining) * self.budget.stride
             region = attempt.region.moved(velocity, points.new_full((len(points),), size))
             attempt = replace(attempt, region=region, velocity=velocity, weights=weights)
             if not len(left := best.is_open[attempt.rows].nonzero()[:, 0]):
@@ -181,21 +186,30 @@ class Descent:
         return logits.detach(), hurdles, torch.stack(gradients).sum(0)
 
     def _judge(self, attempt: _Attempt, logits: Tensor, hurdles: list[Hurdle], best: Best) -> None:
-        """By the real detector. Where the scores are known, a transfer goes by all of them."""
-        scores = torch.stack([hurdle.scores for hurdle in hurdles])
-        is_worth = logits.argmax(1) != attempt.labels
-        if hurdles[0].is_the_score and not self.transfers:
-            is_worth &= scores.amax(0) < self._aim + _NEAR
-        if len(at := is_worth.nonzero()[:, 0].cpu()):
-            copies = attempt.region[at].final_points(self.budget.threat.levels)
-            if self.transfers and hurdles[0].is_the_score:
-                predictions = self.defence.extractor.model(copies).argmax(1)
-                costs = (scores[:, at] - self._aim).relu().sum(0)
-                costs = costs.where(predictions != attempt.labels[at], math.inf)
-            else:
-                costs = self.defence.scores_if_wrong(copies, attempt.labels[at])
-                costs = (costs - self._aim).relu() if self.transfers else costs
-            best.offer(attempt.rows[at], copies, costs)
+        """By the real detector. A copy to transfer should also be usual by every score."""
+        scores, levels = (
+            torch.stack([hurdle.scores for hurdle in hurdles], 1),
+            self.budget.threat.levels,
+        )
+        is_worth, is_known = logits.argmax(1) != attempt.labels, hurdles[0].is_the_score
+        if is_known and not self.transfers:
+            is_worth &= scores.amax(1) < self._threshold + _NEAR
+        if not len(at := is_worth.nonzero()[:, 0].cpu()):
+            return
+        copies, labels = attempt.region[at].final_points(levels), attempt.labels[at]
+        if is_known and self.transfers:
+            is_wrong = self.defence.extractor.model(copies).argmax(1) != labels
+            costs = scores[at].amax(1).where(is_wrong, math.inf).cpu()
+        else:
+            costs = self.defence.scores_if_wrong(copies, labels)
+        if self.transfers:
+            excess = ((scores[at] - self._usual[0]) / self._usual[1]).relu().asinh().sum(1).cpu()
+            costs = (excess + _FLAGGED * (costs > self._threshold)).where(costs.isfinite(), costs)
+        best.offer(attempt.rows[at], copies, costs)
+
+    @property
+    def _threshold(self) -> float:
+        return self.defence.fitted.threshold
 
 
 def _unit(gradients: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from relgraph.runtime import undisturbed
 FOREIGN = "unlike any fitted image"
 _BLANK = 2.5 / 255
 # For the suggested class: the weights of log probabilities, and what counts against the prediction.
-_VIEWS, _OCCLUSION, _WITNESS, _DISTRUST = 0.15, 0.3, 1.0, 3.0
+_VIEWS, _OTHERS, _WITNESS, _DISTRUST = 0.15, 0.3, 1.0, 3.0
 _LEAST_PROBABILITY = 1e-4
 
 
@@ -87,9 +87,7 @@ class Assessment:
         # The model's own ranking breaks ties, and decides where there is nothing else.
         belief = 1e-3 * own - _DISTRUST * functional.one_hot(own.argmax(1), own.shape[1])
         for kind, logits in self.further_logits.items():
-            weight = {"views": _VIEWS, "witness": _WITNESS, "robust-witness": _WITNESS}.get(
-                kind, _OCCLUSION
-            )
+            weight = {"views": _VIEWS, "witness": _WITNESS}.get(kind, _OTHERS)
             belief += weight * (logits[rows].softmax(2).mean(1) + _LEAST_PROBABILITY).log()
         return belief.argmax(1).numpy()
 

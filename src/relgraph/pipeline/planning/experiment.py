@@ -191,7 +191,7 @@ class ExperimentPlan(EvidencePlan):
             key = f"{entry.name}-{detector.name}-{attacker}-{eps:.6g}"
             self.files[f"adaptive/{key}"] = self._add(
                 "adaptive",
-                f"evading {detector.name} with its {attacker} at ε = {eps:.3g}",
+                f"evading {detector.name} at ε = {eps:.3g} ({attacker})",
                 "adaptive:attack_detector",
                 AttackDetector(self._graph, views, attack, entry.max_images, quantize),
                 inputs=inputs,
