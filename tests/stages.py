@@ -99,7 +99,7 @@ def digit_guard():
 
 @cache
 def certified_guard():
-    options = {"eps": 0.05, "certified": True, "robust_witness": {"epochs": 40}}
+    options = {"eps": 0.05, "certified": True, "robust_witness": {"epochs": 120}}
     return quick_guard(None, *(own[:700] for own in digit_model()[1:]), **options)
 
 

@@ -229,7 +229,6 @@ def test_every_adaptive_attacker_fools(gpu, attacker, norm, eps):
     assert np.isfinite(found["adaptive_score"]).any()
 
 
-@pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 def test_a_certificate_is_the_cpus(gpu, tmp_path):
     model, images, labels = digit_model()
     certified_guard().save(tmp_path / "guard")

@@ -74,7 +74,7 @@ def test_the_share_goes_to_whichever_stops_more_and_is_kept():
     threshold = learnt.maximum(vetoes).quantile(0.95)
     assert fitted["veto/share"] >= 0.95
     assert abs((vetoes > threshold).float().mean() - 0.05 * fitted["veto/share"]) < 0.003
-    assert fitted_veto(2, torch.full((8000,), -9.0))[0]["veto/share"] == pytest.approx(0.05)
+    assert fitted_veto(2, torch.full((8000,), -9.0))[0]["veto/share"] == pytest.approx(0.5)
 
 
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=50))

@@ -38,7 +38,8 @@ def hardened(
         shape, seed = image_shape(sample), options.seed
         witness = untrained_witness(model, shape, settings.side, options.certified, eps, seed)
         if _STEP in kept.steps:
-            load_state_arrays(witness.ready(device_of(model)).network, kept.steps[_STEP])
+            load_state_arrays(witness.network, kept.steps[_STEP])
+            witness.ready(device_of(model))
         else:
             if progress:
                 print(f"Training the robust witness on {len(examples)} images.", file=sys.stderr)

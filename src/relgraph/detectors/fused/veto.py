@@ -16,7 +16,7 @@ from relgraph.detectors.evidence.inputs import Batch, Measured
 from relgraph.detectors.settings import ROBUST_OPINION
 from relgraph.detectors.statistics.conformal import RATE
 
-_SHARES = (0.05, 0.25, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
+_SHARES = (0.98, 0.95, 0.9, 0.8, 0.65, 0.5)
 _RATES = (1.0, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01)  # at which the two scales are matched
 _SLACK = 1e-5  # for sums that another device takes in another order
 _LEAST_SLOPE = 0.1  # of the score, for each standard deviation of doubt

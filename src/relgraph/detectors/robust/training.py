@@ -29,13 +29,14 @@ _USUAL_SIDE = {True: 64, False: 32}
 _LARGE_EPS = 0.3
 _FEWEST_ROUNDS = 5
 _IMAGES_TO_MIRROR, _ALIKE = 200, 0.9
-_MIMICRY, _WARP = 0.5, 0.4
+_MIMICRY, _WARP, _SIDE_OF_A_DIGIT = 0.5, 0.4, 28
 
 
 @dataclass(frozen=True)
 class _Course:
     epochs: int
-    most_seen: int
+    seen: tuple[int, int]
+    """The fewest and the most images, whatever the number of epochs comes to."""
     batch_size: int
     learning_rate: float
     ramp: float
@@ -44,9 +45,9 @@ class _Course:
     """The most that the budget of training exceeds ε by, as a share. It is none at a large ε."""
 
 
-_WITH_BOUNDS = _Course(90, 250_000, 50, 7e-3, 0.7, 0.5)
-_AGAINST_ATTACKS = _Course(20, 40_000, 50, 7e-3, 0.3, 0.6)
-_ON_PHOTOS = _Course(10, 100_000, 100, 3e-3, 0.2, 0.0)
+_WITH_BOUNDS = _Course(90, (60_000, 250_000), 50, 7e-3, 0.7, 0.5)
+_AGAINST_ATTACKS = _Course(20, (12_000, 40_000), 50, 7e-3, 0.3, 0.6)
+_ON_PHOTOS = _Course(10, (10_000, 100_000), 100, 3e-3, 0.2, 0.0)
 
 
 def untrained_witness(
@@ -85,13 +86,17 @@ def train_witness(
     augment = ["shift"] * are_photos(shape) + ["mirror"] * _mirror_keeps_class(model, examples)
     examples = _in_memory(examples.select(slice(MOST_IMAGES)), model, witness.layout["sides"])
     count = (
-        epochs * len(examples) if epochs else min(course.epochs * len(examples), course.most_seen)
+        epochs * len(examples)
+        if epochs
+        else int(np.clip(course.epochs * len(examples), *course.seen))
     )
+
+    warp = _WARP * min(1, min(shape[1:]) / _SIDE_OF_A_DIGIT)
 
     def objective(network: nn.Module, images: Tensor, labels: Tensor, progress: float) -> Tensor:
         if not are_photos(shape):
             off = images.new_zeros(len(images))
-            images = RandomChanges(warp=off + _WARP, flip=off, blur=off, noise=off)(images)
+            images = RandomChanges(warp=off + warp, flip=off, blur=off, noise=off)(images)
         reach = (
             eps
             * (1 + course.excess * max(0, 1 - eps / _LARGE_EPS))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -90,7 +91,8 @@ class RobustWitness(BatchedNetwork):
     def stored(self) -> tuple[Json, Arrays]:
         """A user's own module is theirs to keep."""
         fields = {name: getattr(self, name) for name in ("kind", "eps", "layout", "name")}
-        return fields, {} if self.kind == "given" else state_arrays(self.network)
+        # It was trained in float32, so nothing is lost.
+        return fields, {} if self.kind == "given" else state_arrays(deepcopy(self.network).float())
 
     @classmethod
     def restore(
@@ -99,8 +101,6 @@ class RobustWitness(BatchedNetwork):
         layout = fields["layout"]
         build = PhotoNetwork if layout["for_photos"] else small_network
         with seeded(0):  # which only spares the caller's random state
-            witness = cls(build(shape, layout["n_classes"], layout["sides"]), **fields).ready(
-                device
-            )
-        load_state_arrays(witness.network, arrays)
-        return witness
+            network = build(shape, layout["n_classes"], layout["sides"])
+        load_state_arrays(network, arrays)
+        return cls(network, **fields).ready(device)

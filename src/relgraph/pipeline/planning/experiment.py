@@ -36,8 +36,8 @@ from relgraph.views.settings import View
 
 _OF_EVERY_SET = "dataset", "model", "images", "graphs", "activations"
 FOR_TABLES = "dataset", "images", "graphs", "scores", "adaptive"
-# An adaptive shard is sized like an ordinary attack's, which spends about this much on an image.
-_GRAPHS_PER_SHARD_IMAGE = 50
+# An adaptive shard is sized by its most work, of which it seldom needs a tenth.
+_GRAPHS_PER_SHARD_IMAGE = 500
 
 
 class ExperimentPlan(EvidencePlan):
