@@ -146,7 +146,7 @@ def test_a_robust_witness_of_ones_own_is_given_again_and_must_not_change(tmp_pat
 def test_images_past_the_usual_number_train_the_robust_witness(monkeypatch):
     counts, real = [], training._in_memory
     monkeypatch.setattr(training, "_in_memory", lambda *a: counts.append(len(a[0])) or real(*a))
-    monkeypatch.setattr("relgraph.guard.options._USUAL_IMAGES", 200)
+    monkeypatch.setattr("relgraph.guard.options.USUAL_IMAGES", 200)
     for most in (None, 200):
         guard = quick_guard(None, IMAGES, LABELS, robust_witness={"epochs": 1}, max_images=most)
         assert len(guard.calibration.images) + len(guard.held_back.clean) < 100

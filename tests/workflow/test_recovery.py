@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from functools import partial
 
@@ -37,9 +38,16 @@ def can_mount():
 
 @pytest.mark.skipif(not can_mount(), reason="needs to mount a small file system")
 def test_a_full_disk_changes_nothing_and_loses_nothing(finished, tmp_path):
-    with small_disk(tmp_path / "disk", 2600) as resize:
-        project = Project(tmp_path / "disk")
-        project.run("--cores", "2", succeeds=False)
+    with small_disk(tmp_path / "disk", 100_000) as resize:
+        subprocess.run(["cp", "-a", finished.folder, tmp_path / "disk" / "copy"], check=True)
+        project = Project(tmp_path / "disk" / "copy")
+        # The disk has room for half of a shard that has to be made again.
+        room = (project.folder / "results/small/graphs/pgd/00001.zip").stat().st_size // 2
+        for shard in ("graphs/pgd/00001", "views/pgd/00001", "adaptive/*/*"):
+            for path in project.folder.glob(f"results/small/{shard}.zip"):
+                path.unlink()
+        resize((shutil.disk_usage(project.folder).used + room) // 1024)
+        assert "No space left" in project.run("--cores", "2", succeeds=False)
         kept = project.finished_files()
         assert kept
         resize(100_000)

@@ -26,9 +26,10 @@ from relgraph.detectors.base import Hurdle
 from relgraph.runtime import batch_size, predict_logits
 
 _MOMENTUM = 0.5
+# As shares of the budget. Few steps are longer, so that they still cross it.
 _FIRST_STEP, _LAST_STEP, _LEAST_WAY, _BOLDNESS = 0.15, 0.02, 4.0, 2.5
 _GROWTH, _DECAY, _LEAST_WEIGHT = 1.25, 0.8, 0.03
-_PERSUASION = 2.0
+_PERSUASION = 2.0  # the weight of winning a witness over, at the first step
 _NEAR = 1.0  # how far above the threshold other views may still save a copy
 _IMAGES_FOR_USUAL, _USUAL_QUANTILE, _FLAGGED = 32, 0.6, 100.0
 _MOST_CHEAP_TARGETS = 9
@@ -58,36 +59,39 @@ class Descent:
 
     def run(self, images: Tensor, labels: Tensor, unaware: Tensor | None = None) -> Tensor:
         """For each image, its best misclassified copy. One that was never fooled stays as it is."""
-        best, starts = Best(images, 0 if self.transfers else self._threshold), images
-        rows, first = torch.arange(len(images)), labels
+        best = Best(images, 0 if self.transfers else self._threshold)
         if unaware is not None and not self.transfers:
-            best.offer(rows, unaware, self.defence.scores_if_wrong(unaware, labels))
-        veto = None if self.budget.threat.norm is Norm.L0 else self.defence.veto_alone
-        if has_start := veto is not None:
-            # The robust witness is cheap, so it is searched first, and towards more classes.
-            wider = self.settings.model_copy(
-                update={"targets": max(_MOST_CHEAP_TARGETS, self.settings.targets)}
-            )
-            starts = replace(self, defence=veto, settings=wider).run(images, labels)
-            first = veto.extractor.model(starts).argmax(1)
-            if not self.transfers:
-                is_stopped = (scores := veto.scores_if_wrong(starts, labels)) > self._threshold
-                best.give_up(rows[is_stopped], starts[is_stopped], scores[is_stopped])
+            scores = self.defence.scores_if_wrong(unaware, labels)
+            best.offer(torch.arange(len(images)), unaware, scores)
+        starts = self._past_the_veto(images, labels, best)
+        first = labels if starts is None else self.defence.extractor.model(starts).argmax(1)
         ranking, gradients, n_hurdles = self._survey(images, labels, first)
         ranks = range(min(self.settings.targets, ranking.shape[1] - 1))
         for restart, rank in itertools.product(range(self.settings.restarts), ranks):
-            if len(rows := best.is_open.nonzero()[:, 0]):
-                targets = ranking[rows, rank]
-                region = self.budget.region(images[rows], gradients[rows], restart > 0)
-                if restart == rank == 0:
-                    region = replace(region, current=starts[rows])
-                if restart % 2 == 0 and (rank or restart or not has_start):
-                    region = self._towards_examples(region, targets, restart > 0)
-                state = torch.zeros_like(images[rows]), images.new_ones(len(rows), 1 + n_hurdles)
-                self._descend(
-                    _Attempt(rows, labels[rows], targets, region, *state), best, restart % 2 == 1
-                )
+            if not len(rows := best.is_open.nonzero()[:, 0]):
+                break
+            targets, is_bold = ranking[rows, rank], restart % 2 == 1
+            region = self.budget.region(images[rows], gradients[rows], random_start=restart > 0)
+            if starts is not None and restart == rank == 0:
+                region = replace(region, current=starts[rows])
+            elif not is_bold:
+                region = self._towards_examples(region, targets, always=restart > 0)
+            state = torch.zeros_like(images[rows]), images.new_ones(len(rows), 1 + n_hurdles)
+            self._descend(_Attempt(rows, labels[rows], targets, region, *state), best, is_bold)
         return best.copies
+
+    def _past_the_veto(self, images: Tensor, labels: Tensor, best: Best) -> Tensor | None:
+        """A robust witness is cheap, so it is searched first, alone, and towards more classes."""
+        if (veto := self.defence.veto_alone) is None or self.budget.threat.norm is Norm.L0:
+            return None
+        wider = {"targets": max(_MOST_CHEAP_TARGETS, self.settings.targets)}
+        search = replace(self, defence=veto, settings=self.settings.model_copy(update=wider))
+        starts = search.run(images, labels)
+        if not self.transfers:
+            scores = veto.scores_if_wrong(starts, labels)
+            stopped = (scores > self._threshold).nonzero()[:, 0]
+            best.give_up(stopped, starts[stopped], scores[stopped])
+        return starts
 
     @cached_property
     def _usual(self) -> tuple[Tensor, Tensor]:
@@ -130,11 +134,8 @@ class Descent:
         return predict_logits(model, self.others, size).argmax(1).to(self.others.device)
 
     def _look(self, tracked: Tensor, targets: Tensor | None) -> tuple[Tensor, list[Hurdle]]:
-        inputs, fitted = (
-            SmoothInputs(self.defence.extractor, tracked, self.rng),
-            self.defence.fitted,
-        )
-        logits = inputs.logits
+        inputs = SmoothInputs(self.defence.extractor, tracked, self.rng)
+        logits, fitted = inputs.logits, self.defence.fitted
         if targets is not None:
             inputs.pretend(targets)
         return logits, fitted.detector.hurdles(inputs, fitted.prepared, fitted.state)
@@ -144,7 +145,7 @@ class Descent:
         for step in range(self.settings.steps + 1):
             remaining = (1 + math.cos(math.pi * step / self.settings.steps)) / 2
             points = attempt.region.points(self.budget.threat.levels).detach()
-            logits, hurdles, gradients = self._gradients(points, attempt.targets, remaining)
+            logits, hurdles, gradients = self._gradients(points, attempt.targets, remaining**2)
             self._judge(attempt, logits, hurdles, best)
 
             scores = torch.stack([hurdle.scores for hurdle in hurdles], 1)
@@ -187,16 +188,14 @@ class Descent:
 
     def _judge(self, attempt: _Attempt, logits: Tensor, hurdles: list[Hurdle], best: Best) -> None:
         """By the real detector. A copy to transfer should also be usual by every score."""
-        scores, levels = (
-            torch.stack([hurdle.scores for hurdle in hurdles], 1),
-            self.budget.threat.levels,
-        )
+        scores = torch.stack([hurdle.scores for hurdle in hurdles], 1)
         is_worth, is_known = logits.argmax(1) != attempt.labels, hurdles[0].is_the_score
         if is_known and not self.transfers:
             is_worth &= scores.amax(1) < self._threshold + _NEAR
         if not len(at := is_worth.nonzero()[:, 0].cpu()):
             return
-        copies, labels = attempt.region[at].final_points(levels), attempt.labels[at]
+        copies = attempt.region[at].final_points(self.budget.threat.levels)
+        labels = attempt.labels[at]
         if is_known and self.transfers:
             is_wrong = self.defence.extractor.model(copies).argmax(1) != labels
             costs = scores[at].amax(1).where(is_wrong, math.inf).cpu()

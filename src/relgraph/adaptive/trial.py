@@ -39,6 +39,8 @@ class Trial:
     def batch_size(self, shape: tuple[int, ...]) -> int:
         """Every view's activations are held until the backward pass."""
         extractor = self.defence.extractor
+        if self.settings.attacker == ["queries"]:
+            return extractor.batch_size(shape)
         size = extractor.batch_size(shape) // (1 + len(extractor.views))
         witnesses = [extractor.witness.batch_size(shape)] if extractor.witness else []
         return max(1, min([size, *witnesses]))

@@ -102,10 +102,10 @@ def _of_adaptive(
 ) -> Iterator[tuple[str, _Outcome]]:
     """At the guard's own rate. Several attackers or budgets each get a row."""
     entry, defence = named.entry, Defence(guard.detector, guard.extractor)
-    if not guard.detector.detector.has_surrogate():
-        raise InputError("this guard's detector cannot be attacked adaptively")
     levels = None if entry.quantize is False else grid_of(images, guard.form.recipe.white)
     variants = list(cast(AdaptiveSettings, entry.settings).singly())
+    if not guard.detector.detector.has_surrogate() and any("file" in v.attacker for v in variants):
+        raise InputError("this guard's detector has no gradient: attack it with `queries`")
     for settings in variants:
         trial, (attacker,), (eps,) = (
             Trial(defence, settings, levels, images),

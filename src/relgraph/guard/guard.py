@@ -37,7 +37,7 @@ from relgraph.guard.inputs.stream import MAX_BYTES, Errors, as_folder, pieces_of
 from relgraph.guard.ledger import Ledger
 from relgraph.guard.model_identity import refuse_a_changed_model, witness_preprocessing
 from relgraph.guard.module import GuardedModel
-from relgraph.guard.options import Options
+from relgraph.guard.options import USUAL_IMAGES, Options
 from relgraph.guard.records import Calibration, HeldBack
 from relgraph.guard.setup import identity_of, set_up
 from relgraph.guard.state import GuardState
@@ -120,9 +120,13 @@ class Guard(GuardState):
         # A `white` of 1 is that of floats, which go by their own depth.
         given |= {"graph": graph or {}, "transform": None, "white": None if white == 1 else white}
         robust = robust_witness if isinstance(robust_witness, nn.Module) else None
-        given["robust_witness"] = (
-            {} if robust is not None else False if robust_witness is None else robust_witness
-        )
+        if robust is not None:  # which needs no images to learn from
+            given |= {
+                "robust_witness": True,
+                "max_images": USUAL_IMAGES if max_images is None else max_images,
+            }
+        elif robust_witness is None:
+            given["robust_witness"] = False
         if views is None:
             given["views"] = [*DEFAULT_VIEWS, *["rotate", "blur"] * (detector == "stability")]
         options = parse_settings(Options, {k: v for k, v in given.items() if v is not None})

@@ -13,7 +13,7 @@ from relgraph.graphs.settings import GraphSettings
 from relgraph.models.settings import Preprocessing
 from relgraph.settings import Count, Index, Positive, as_list
 
-_USUAL_IMAGES = 4000
+USUAL_IMAGES = 4000
 
 
 class Options(Preprocessing, FileSettings, RateSettings, Hardening):
@@ -32,10 +32,9 @@ class Options(Preprocessing, FileSettings, RateSettings, Hardening):
 
     @property
     def most_measured(self) -> int:
-        return self.max_images or _USUAL_IMAGES
+        return self.max_images or USUAL_IMAGES
 
     @property
-    def most_read(self) -> int:
+    def n_spare(self) -> int:
         """A robust witness that was asked for learns from further images, where there are any."""
-        asked = self.hardening(has_witness=False)
-        return self.max_images or _USUAL_IMAGES + (MOST_IMAGES if asked else 0)
+        return MOST_IMAGES if self.hardening(has_witness=False) and not self.max_images else 0

@@ -62,7 +62,9 @@ class Veto(Detector):
         return _scores_under(torch.as_tensor(measured.features[:, 0]), fitted).numpy()
 
     def hurdles(self, inputs: Batch[Tensor], prepared: State, fitted: State) -> list[Hurdle]:
-        scores = _scores_under(self.measure(inputs, prepared), fitted)
+        doubts = self.measure(inputs, prepared)
+        # With the doubt's own gradient, since the scale may be nearly flat.
+        scores = _scores_under(doubts.detach(), fitted) + (doubts - doubts.detach())
         return [Hurdle(scores, inputs.look(ROBUST_OPINION), is_the_score=True)]
 
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 import numpy as np
 from torch import nn
 
-from relgraph.attacks.checked import images_and_labels
+from relgraph.attacks.checked import images_and_labels, run_attack
 from relgraph.attacks.drawn.inputs import usual_budget
+from relgraph.attacks.methods.gradient import Pgd
 from relgraph.detectors.robust.settings import RobustSettings
 from relgraph.detectors.robust.witness import RobustWitness
 from relgraph.detectors.statistics.ranking import classifies
@@ -16,7 +17,7 @@ from relgraph.runtime import undisturbed
 from relgraph.storage.tables import Chain, Table, image_shape
 from relgraph.storage.tensors import Arrays
 
-_MOST_TRIED = 1000
+_MOST_TRIED, _IMAGES_TO_TRY = 1000, 8
 
 
 def is_wanted(settings: RobustSettings, images: Table) -> bool:
@@ -49,6 +50,11 @@ def given_robust_witness(
             "the robust witness must give logits of the model's classes, in the same order, and "
             "be right far more often than chance"
         )
+    try:  # its share of the false alarms is chosen by attacking it
+        images, labels = images_and_labels(reference.select(slice(_IMAGES_TO_TRY)))
+        run_attack(Pgd(eps=eps, steps=1), network, images.clamp(0, 1), labels)
+    except InputError as error:
+        raise InputError(f"the robust witness cannot be tried, since {error}") from error
     return RobustWitness(network, "given", eps, {}, name)
 
 

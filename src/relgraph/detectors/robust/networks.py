@@ -35,7 +35,7 @@ class PhotoNetwork(nn.Module):
         self, shape: Sequence[int], n_classes: int, sides: Sequence[int], downloads: bool = False
     ) -> None:
         super().__init__()
-        self.sides, self.pooled = tuple(sides), tuple(map(min, sides, shape[1:]))
+        self.sides, self.pooled = tuple(sides), (min(sides[0], shape[1]), min(sides[1], shape[2]))
         self.stages = create_timm_model(
             BACKBONE, pretrained=downloads, in_chans=shape[0], features_only=True, out_indices=[3]
         )

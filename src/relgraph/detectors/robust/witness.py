@@ -75,7 +75,7 @@ class RobustWitness(BatchedNetwork):
         return torch.float64 if self.kind == "certified" else torch.float32
 
     def ready(self, device: torch.device) -> Self:
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.channels_last)
         has_precision = self.kind != "certified" or device.type != "mps"
         self.network.eval().requires_grad_(False).to(
             device if has_precision else "cpu", self._dtype

@@ -50,7 +50,7 @@ def prepare(
     stack: ExitStack,
 ) -> Prepared:
     """The sample lasts until `stack` closes."""
-    given = Given(images, labels, options.most_read, options.seed)
+    given = Given(images, labels, options.most_measured + options.n_spare, options.seed)
     served = ServingTransform(transform, images)
     # A Hugging Face model is never meant to see pixels as they are, unlike a user's tuned timm one.
     lacks_processor = hasattr(model, "name_or_path") and not (options.mean or options.std)
@@ -64,12 +64,20 @@ def prepare(
     with undisturbed():
         classifier = wrap(model, **_preprocessing(model, options, served))
     if given.files is None:
-        drawn = Sample(given.batches(None), options.most_read, options.seed, stack)
+        drawn = Sample(
+            given.batches(None), options.most_measured, options.seed, stack, options.n_spare
+        )
         form = served.tensor_form(extremes := drawn.extremes(), options, options.crop)
         form.to_unit(extremes)  # refuses values out of range before any work is done
     else:
         recipe, as_bytes = _recipe_for(given.files, classifier, served, options)
-        drawn = Sample(given.batches(recipe, as_bytes), options.most_read, options.seed, stack)
+        drawn = Sample(
+            given.batches(recipe, as_bytes),
+            options.most_measured,
+            options.seed,
+            stack,
+            options.n_spare,
+        )
         form = TensorForm(recipe)
     n_outputs = _count_outputs(classifier, form.recipe.shape)
     names = options.classes or published_names(unwrapped(model), n_outputs)

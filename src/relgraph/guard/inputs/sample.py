@@ -19,6 +19,7 @@ from relgraph.guard.inputs.tensor_form import TensorForm
 from relgraph.storage.tables import Column, MemoryTable, SideBySide, Table
 
 FEWEST_IMAGES = 200
+_MOST_SPARE_BYTES = 2 << 30
 _MOST_BYTES_IN_MEMORY = 256 << 20
 
 
@@ -42,7 +43,9 @@ class Sample:
         limit: float,
         seed: int,
         stack: ExitStack,
+        spare: int = 0,
     ) -> None:
+        """It takes up to `spare` further images, as far as those fit into a few gigabytes."""
         self._file = stack.enter_context(SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY))  # noqa: SIM115
         kept: list[_Drawn] = []
         rng, seen, n_before, bar = np.random.default_rng(seed), Seen(), 0, 1.0
@@ -53,8 +56,10 @@ class Sample:
                 where = n_before + int(row), self._file.tell()
                 kept.append(_Drawn(lots[row], *where, classes[row], digests[row]))
                 self._file.write(pixels[row].tobytes())
-            if len(kept) > limit:
-                kept = sorted(kept)[: int(limit)]
+            if len(kept) > (
+                most := limit + min(spare, _MOST_SPARE_BYTES // max(1, pixels[:1].nbytes))
+            ):
+                kept = sorted(kept)[: int(most)]
                 bar = kept[-1].lot
             n_before += len(batch)
         if not kept:

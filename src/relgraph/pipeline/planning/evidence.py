@@ -32,7 +32,7 @@ from relgraph.pipeline.stages.parameters import (
 _PAPER_DEPTH = 2
 _BY_THE_MODEL = {"views", *LOOKS} - OPINIONS
 _DRAWN = "drawn inputs"  # no name in a config has a space
-_ROBUST = "the robust witness"
+_ROBUST = "robust-witness"
 _USUAL_EPOCHS = 60
 _PASSES_PER_THREAT = 40
 _GRAPHS_PER_OPINION = 10  # a pretrained witness enlarges small images
