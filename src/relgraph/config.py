@@ -87,12 +87,12 @@ class Experiment(Hardening):
         for entry in self.detectors:
             if "opinion" in entry.settings.needs and self.witness is None:
                 raise ValueError(f"{entry.name} reads the witness, and `witness` is none")
-            if ROBUST_OPINION in entry.settings.needs and self.hardening(False) is None:
+            if ROBUST_OPINION in entry.settings.needs and not self.asks_for_robust_witness:
                 raise ValueError(f"{entry.name} reads the robust witness: set `robust_witness`")
         readers = (
             e for e in self.detectors if ROBUST_OPINION in e.settings.needs | e.settings.wishes
         )
-        if self.hardening(False) and not any(readers):
+        if self.asks_for_robust_witness and not any(readers):
             raise ValueError("no detector reads the robust witness: add `fused` to `detectors`")
         return self
 

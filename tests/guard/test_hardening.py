@@ -46,6 +46,9 @@ def test_most_images_are_certified_and_the_rate_is_kept(tmp_path):
     )
     assert guard.certify(FRESH[0], (FRESH[1] + 1) % 10).mean() < 0.05
     assert guard.certify(FRESH[0][:0], FRESH[1][:0]).shape == (0,)
+    assert (
+        guard.module().float()(FRESH[0]).flagged.tolist() == guard.scan(FRESH[0]).flagged.tolist()
+    )
     guard.calibrate(fpr=0.01)
     assert guard.certify(*FRESH).sum() < certified.sum()
 

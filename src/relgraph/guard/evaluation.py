@@ -107,11 +107,8 @@ def _of_adaptive(
     if not guard.detector.detector.has_surrogate() and any("file" in v.attacker for v in variants):
         raise InputError("this guard's detector has no gradient: attack it with `queries`")
     for settings in variants:
-        trial, (attacker,), (eps,) = (
-            Trial(defence, settings, levels, images),
-            settings.attacker,
-            settings.eps,
-        )
+        trial = Trial(defence, settings, levels, images)
+        (attacker,), (eps,) = settings.attacker, settings.eps
         name = entry.name + f"-{attacker}-{eps:.3g}" * (len(variants) > 1)
         batches = _batches(images, entry.max_images, trial.batch_size(image_shape(images)), seed)
         scores, n_tried = [], 0

@@ -121,10 +121,8 @@ class Guard(GuardState):
         given |= {"graph": graph or {}, "transform": None, "white": None if white == 1 else white}
         robust = robust_witness if isinstance(robust_witness, nn.Module) else None
         if robust is not None:  # which needs no images to learn from
-            given |= {
-                "robust_witness": True,
-                "max_images": USUAL_IMAGES if max_images is None else max_images,
-            }
+            given["robust_witness"] = True
+            given["max_images"] = USUAL_IMAGES if max_images is None else max_images
         elif robust_witness is None:
             given["robust_witness"] = False
         if views is None:
@@ -132,9 +130,8 @@ class Guard(GuardState):
         options = parse_settings(Options, {k: v for k, v in given.items() if v is not None})
         if transform is not None and crop is not None:
             raise InputError("give either a `transform` or `crop`")
-        if (options.robust_witness and options.robust_witness.model) or (
-            robust is not None and certified
-        ):
+        is_named = options.robust_witness is not None and options.robust_witness.model is not None
+        if is_named or (robust is not None and certified):
             raise InputError("give a robust model of your own as a module, and without `certified`")
         named = parse_attacks(attacks) if attacks is not None else []
         end = time.monotonic() + (options.time_budget or math.inf)
@@ -149,10 +146,8 @@ class Guard(GuardState):
             fitting = hardened(fitting, options, robust, checkpoint, progress)
             extractor = replace(fitting.extractor, key=key.tobytes())
             fitting = replace(fitting, extractor=extractor)
-            deadline = Deadline(
-                end,
-                images_to_calibrate(options.fpr) / min(len(prepared.sample), options.most_measured),
-            )
+            n_measured = min(len(prepared.sample), options.most_measured)
+            deadline = Deadline(end, images_to_calibrate(options.fpr) / n_measured)
             outputs, share = run_steps(list(fitting.steps()), checkpoint, deadline, progress)
             fitted = replace(fitting.learn(outputs), fpr=options.fpr)
             judged, held_back = fitting.records(fitted, outputs, prepared.has_labels)

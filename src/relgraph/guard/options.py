@@ -37,4 +37,4 @@ class Options(Preprocessing, FileSettings, RateSettings, Hardening):
     @property
     def n_spare(self) -> int:
         """A robust witness that was asked for learns from further images, where there are any."""
-        return MOST_IMAGES if self.hardening(has_witness=False) and not self.max_images else 0
+        return MOST_IMAGES if self.asks_for_robust_witness and not self.max_images else 0

@@ -42,7 +42,7 @@ def set_up(
     shape, reference = image_shape(sample), sample.where("part", Part.REFERENCE)
     if options.evidence and options.detector == "stability":
         raise InputError("`evidence` is for `fused` and `fused-nograph`")
-    evidence = _evidence(options, reference, has_witness=witness not in (None, "none"))
+    evidence = _evidence(options, reference, has_witness=str(witness).lower() != "none")
     settings = {"evidence": evidence} if evidence else {}
     detector: Detector = plugins.create(DETECTORS[options.detector].reference, settings)
     extractor = EvidenceExtractor(model, detector.needs, options.graph, options.views)
@@ -67,7 +67,7 @@ def set_up(
 def _evidence(options: Options, reference: Table, has_witness: bool) -> Choices:
     """The user's choices, with that of the robust witness settled."""
     evidence, settings = dict(options.evidence or {}), options.hardening(has_witness)
-    choice, is_asked = evidence.get("robust-witness"), options.hardening(False) is not None
+    choice, is_asked = evidence.get("robust-witness"), options.asks_for_robust_witness
     if options.detector == "stability":
         if is_asked:
             raise InputError("a robust witness is for `fused` and `fused-nograph`")
@@ -105,9 +105,8 @@ def identity_of(fitting: Fitting, options: Options, robust: nn.Module | None) ->
         extractor.model,
         *([extractor.witness.network] if extractor.witness else []),
     ]
-    networks += (
-        [wrap(robust, **witness_preprocessing(extractor.model))] if robust is not None else []
-    )
+    if robust is not None:
+        networks.append(wrap(robust, **witness_preprocessing(extractor.model)))
     networks += [a.surrogate(extractor.model) for a in fitting.attacks if a.entry.is_transfer]
     outputs = [
         make_probes(network, shape)["logits"].tobytes()

@@ -52,8 +52,11 @@ class Hardening(Settings):
             )
         return self
 
+    @property
+    def asks_for_robust_witness(self) -> bool:
+        return self.certified or bool(self.robust_witness and not self.robust_witness.where_cheap)
+
     def hardening(self, has_witness: bool) -> RobustSettings | None:
-        if self.robust_witness is not None and self.certified:
+        if self.robust_witness is not None and self.asks_for_robust_witness:
             return self.robust_witness.model_copy(update={"where_cheap": False})
-        is_dropped = self.robust_witness and self.robust_witness.where_cheap and not has_witness
-        return None if is_dropped else self.robust_witness
+        return self.robust_witness if has_witness else None

@@ -39,16 +39,14 @@ class RobustWitness(BatchedNetwork):
         """Logits of the guarded model's classes, of which the highest is 0."""
         if self.kind == "certified":  # whose proof covers [0, 1], which a resize may overshoot
             images = images.clamp(0, 1)
-        inputs = images.to(device_of(self.network), self._dtype)
-        batches = inputs.split(self.batch_size(images.shape[1:]))
+        batches = self._taken(images).split(self.batch_size(images.shape[1:]))
         logits = torch.cat([self.network(batch) for batch in batches])
         return (logits - logits.amax(1, keepdim=True).detach()).float().to(images.device)
 
     @undisturbed()
     def least_odds(self, images: Tensor, labels: Tensor, eps: float | Tensor) -> Tensor:
         """The label's least log-odds within ε: proven if it is certified, or else by PGD."""
-        device = device_of(self.network)
-        images, labels = images.to(device, self._dtype), labels.to(device).long()
+        images, labels = self._taken(images), labels.to(device_of(self.network)).long()
         reach = torch.as_tensor(eps).to(images).reshape(-1, 1, 1, 1)
         if self.kind != "certified":
             region = Box.around(images.clamp(0, 1), reach.flatten(), random_start=False)
@@ -69,17 +67,19 @@ class RobustWitness(BatchedNetwork):
             return super().batch_size(shape)
         return max(1, (1 << 20) // math.prod(shape))
 
-    @property
-    def _dtype(self) -> torch.dtype:
+    def _taken(self, images: Tensor) -> Tensor:
         """In float64, no device's way of convolving rounds enough to matter to a proof."""
-        return torch.float64 if self.kind == "certified" else torch.float32
+        if self.kind != "certified":
+            return images.to(device_of(self.network))
+        self.network.double()  # each time, since `float` on a guard's module reaches it
+        return images.to(device_of(self.network), torch.float64)
 
     def ready(self, device: torch.device) -> Self:
-        self.network.to(memory_format=torch.channels_last)
-        has_precision = self.kind != "certified" or device.type != "mps"
-        self.network.eval().requires_grad_(False).to(
-            device if has_precision else "cpu", self._dtype
-        )
+        if self.kind == "certified":
+            device = torch.device("cpu") if device.type == "mps" else device  # which has no float64
+            self.network.double()
+        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.eval().requires_grad_(False)
         return self
 
     def __str__(self) -> str:

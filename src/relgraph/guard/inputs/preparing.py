@@ -63,21 +63,14 @@ def prepare(
             options = options.model_copy(update=published)
     with undisturbed():
         classifier = wrap(model, **_preprocessing(model, options, served))
+    drawing = options.most_measured, options.seed, stack, options.n_spare
     if given.files is None:
-        drawn = Sample(
-            given.batches(None), options.most_measured, options.seed, stack, options.n_spare
-        )
+        drawn = Sample(given.batches(None), *drawing)
         form = served.tensor_form(extremes := drawn.extremes(), options, options.crop)
         form.to_unit(extremes)  # refuses values out of range before any work is done
     else:
         recipe, as_bytes = _recipe_for(given.files, classifier, served, options)
-        drawn = Sample(
-            given.batches(recipe, as_bytes),
-            options.most_measured,
-            options.seed,
-            stack,
-            options.n_spare,
-        )
+        drawn = Sample(given.batches(recipe, as_bytes), *drawing)
         form = TensorForm(recipe)
     n_outputs = _count_outputs(classifier, form.recipe.shape)
     names = options.classes or published_names(unwrapped(model), n_outputs)
@@ -85,11 +78,8 @@ def prepare(
         raise InputError(f"`classes` has {len(names)} names, and the model {n_outputs} outputs")
     known, their_names = given.true_classes(drawn.labels, n_outputs, names)
     classes = _predictions(classifier, drawn.table(form), options) if known is None else known
-    sample, fingerprint = (
-        drawn.split(form, classes, options.fpr, options.seed, options.most_measured),
-        drawn.fingerprint,
-    )
-    identity = fingerprint, classes.tobytes(), repr(form)
+    sample = drawn.split(form, classes, options.fpr, options.seed, options.most_measured)
+    identity = drawn.fingerprint, classes.tobytes(), repr(form)
     return Prepared(classifier, form, sample, known is not None, names or their_names, identity)
 
 

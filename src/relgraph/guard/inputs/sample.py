@@ -56,9 +56,8 @@ class Sample:
                 where = n_before + int(row), self._file.tell()
                 kept.append(_Drawn(lots[row], *where, classes[row], digests[row]))
                 self._file.write(pixels[row].tobytes())
-            if len(kept) > (
-                most := limit + min(spare, _MOST_SPARE_BYTES // max(1, pixels[:1].nbytes))
-            ):
+            most = limit + min(spare, _MOST_SPARE_BYTES // max(1, pixels[:1].nbytes))
+            if len(kept) > most:
                 kept = sorted(kept)[: int(most)]
                 bar = kept[-1].lot
             n_before += len(batch)
@@ -100,9 +99,8 @@ class Sample:
 
         Images past the first `most` are for training.
         """
-        if (count := min(len(self), most)) < (
-            needed := max(FEWEST_IMAGES, images_to_calibrate(fpr))
-        ):
+        count, needed = min(len(self), most), max(FEWEST_IMAGES, images_to_calibrate(fpr))
+        if count < needed:
             raise InputError(
                 f"a false alarm rate of {fpr:g} needs at least {needed} images, not {count}. "
                 "Identical images count once"

@@ -177,14 +177,12 @@ class EvidencePlan(ClassifierPlan):
     def _robust_witness(self) -> Files:
         settings = self._hardening
         assert settings is not None
-        files, n_seen = (
-            Files(),
-            (settings.epochs or _USUAL_EPOCHS) * (self._n_train or self._n_held_out),
-        )
+        n_seen = (settings.epochs or _USUAL_EPOCHS) * (self._n_train or self._n_held_out)
+        files = Files()
         if settings.model is not None:
-            files["robust-model"] = self._second_model(settings.model, _ROBUST, DEFENDER)[
-                "second-model"
-            ]
+            (files["robust-model"],) = self._second_model(
+                settings.model, _ROBUST, DEFENDER
+            ).values()
         update = {"model": None, "eps": settings.eps or self.experiment.drawn_eps}
         witness = self._add(
             "robust-witnesses",

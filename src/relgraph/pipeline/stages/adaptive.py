@@ -29,10 +29,8 @@ from relgraph.views.store import read_key
 def attack_detector(task: Task[AttackDetector]) -> None:
     given, model = task.parameters, model_for(task)
     tested = clean_images(task).where("part", Part.TEST)
-    sources, white = (
-        tested.select(slice(given.max_images)),
-        Dataset(task.input("dataset")).header["white"],
-    )
+    sources = tested.select(slice(given.max_images))
+    white = Dataset(task.input("dataset")).header["white"]
     with write_shard(task.outputs["images"], ADAPTIVE_SET, task.provenance) as shard:
         try:
             defence, own = _defence(task, model), None
