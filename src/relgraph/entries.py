@@ -11,7 +11,7 @@ from relgraph import plugins
 from relgraph.adaptive.settings import AdaptiveSettings
 from relgraph.attacks.base import AttackSettings
 from relgraph.attacks.built_in import ATTACKS, ExternalSettings, TransferSettings, threat_of
-from relgraph.detectors.built_in import DETECTORS, WITHOUT_SURROGATE
+from relgraph.detectors.built_in import DETECTORS
 from relgraph.detectors.settings import NEEDS, DetectorSettings
 from relgraph.errors import InputError, unknown
 from relgraph.models.settings import ModelSettings
@@ -218,9 +218,7 @@ class DetectorEntry(_Entry):
 
     @property
     def has_surrogate(self) -> bool:
-        if self.method in DETECTORS:
-            return self.method not in WITHOUT_SURROGATE
-        return bool(plugins.load(self.reference).has_surrogate())
+        return self.method in DETECTORS or bool(plugins.load(self.reference).has_surrogate())
 
 
 def check_names(entries: list[Named], reserved: Sequence[str] = _RESERVED) -> list[Named]:

@@ -16,7 +16,8 @@ from relgraph.attacks.checked import run_attack
 from relgraph.attacks.drawn.changes import draw_changes
 from relgraph.attacks.methods.gradient import Pgd
 from relgraph.data.split import Part
-from relgraph.detectors.built_in import DETECTORS, WITHOUT_SURROGATE, EvidenceKind
+from relgraph.detectors.baselines.beyond import Beyond
+from relgraph.detectors.built_in import DETECTORS, EvidenceKind
 from relgraph.detectors.evidence.extraction import EvidenceExtractor
 from relgraph.detectors.evidence.sets import Role
 from relgraph.detectors.fitting import fit_detector
@@ -32,7 +33,7 @@ from tests.stages import create_detector, digit_model, input_set
 EPS = 0.2
 VIEWS = [View(kind="blur"), View(kind="median")]
 
-SMOOTH = DETECTORS.keys() - WITHOUT_SURROGATE - {"wsr1"}  # which is undefined here
+SMOOTH = DETECTORS.keys() - {"wsr1"}  # which is undefined here
 
 
 def extractor_for(name, model=None):
@@ -58,7 +59,7 @@ def detector_for(name):
                 kind: kind not in ("grad-cam", "robust-witness") for kind in get_args(EvidenceKind)
             }
         )
-    return create_detector(name)
+    return Beyond(neighbours=4) if name == "beyond" else create_detector(name)
 
 
 @cache

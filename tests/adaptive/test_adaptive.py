@@ -104,7 +104,7 @@ def test_smooth_view_statistics_have_the_exact_values():
         )
 
 
-@pytest.mark.parametrize("name", sorted(SMOOTH - {"wsr2", "rsa", "squeeze"}))
+@pytest.mark.parametrize("name", sorted(SMOOTH - {"wsr2", "rsa", "squeeze", "beyond"}))
 def test_a_surrogate_is_the_score_itself_but_for_a_constant(name):
     """The others count votes or choose among options, which has no gradient."""
     fitted, extractor, images = fit_of(name), extractor_for(name), digit_model()[1][900:908]

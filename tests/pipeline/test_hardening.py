@@ -83,7 +83,10 @@ def test_a_robust_model_of_ones_own_is_the_witness(run):
         ({"attacks": ["fgsm", AWARE | {"eps": 8}]}, "write 8/255"),
         ({"attacks": ["fgsm", AWARE | {"norm": "patch", "eps": 9}]}, "wider than the images"),
         (
-            {"attacks": ["fgsm", AWARE | {"against": "multilid"}], "detectors": "multilid"},
+            {
+                "attacks": ["fgsm", AWARE | {"against": "Entropy"}],
+                "detectors": "pytorch_ood:Entropy",
+            },
             "`queries`",
         ),
     ],

@@ -150,4 +150,3 @@ _METHODS: list[tuple[str, type[DetectorSettings], str]] = [
 DETECTORS = {name: BuiltIn(kind, f"relgraph.detectors.{code}") for name, kind, code in _METHODS}
 # A second model has to be trained or downloaded, which a user asks for by name.
 DEFAULT_DETECTORS = [name for name in DETECTORS if name not in ("witness", "beyond")]
-WITHOUT_SURROGATE = {"multilid", "beyond"}

@@ -104,8 +104,6 @@ def _of_adaptive(
     entry, defence = named.entry, Defence(guard.detector, guard.extractor)
     levels = None if entry.quantize is False else grid_of(images, guard.form.recipe.white)
     variants = list(cast(AdaptiveSettings, entry.settings).singly())
-    if not guard.detector.detector.has_surrogate() and any("file" in v.attacker for v in variants):
-        raise InputError("this guard's detector has no gradient: attack it with `queries`")
     for settings in variants:
         trial = Trial(defence, settings, levels, images)
         (attacker,), (eps,) = settings.attacker, settings.eps

@@ -1,11 +1,15 @@
 """A random forest that is kept as arrays, and so needs no pickle."""
 
+from collections import deque
+from collections.abc import Iterator
+
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
 from relgraph.storage.tensors import Arrays
 
 _ROWS_PER_TREE = 2000
+_SOFTNESS = 0.05  # in the features' own units, which are log ratios
 
 
 def fit_forest(features: np.ndarray, is_positive: np.ndarray, n_trees: int, seed: int) -> Arrays:
@@ -38,10 +42,31 @@ def as_arrays(forest: RandomForestClassifier) -> Arrays:
 
 def forest_score(features: np.ndarray, forest: Arrays) -> np.ndarray:
     """The trees' mean share of positives."""
+    (leaves,) = deque(_levels(features, forest), 1)
+    return np.asarray(forest["share"][leaves].mean(1, dtype=np.float64))
+
+
+def forest_slopes(features: np.ndarray, forest: Arrays) -> np.ndarray:
+    """The score's gradient, if each split on an input's paths were a soft step."""
+    slopes, rows = np.zeros(features.shape), np.arange(len(features))[:, None]
+    for nodes in _levels(features, forest):
+        columns, (low, high) = (
+            forest["feature"][nodes],
+            np.moveaxis(forest["children"][nodes], 2, 0),
+        )
+        distances = (features[rows, columns] - forest["threshold"][nodes]) / _SOFTNESS
+        rise = (forest["share"][high] - forest["share"][low]) / (1 + distances**2)
+        np.add.at(slopes, (rows, columns), rise)
+    return slopes / len(forest["roots"])
+
+
+def _levels(features: np.ndarray, forest: Arrays) -> Iterator[np.ndarray]:
+    """Each input's node in each tree, from the roots down."""
     nodes, features = np.tile(forest["roots"], (len(features), 1)), features.astype(np.float32)
     while True:
+        yield nodes
         values = np.take_along_axis(features, forest["feature"][nodes], 1)
         below = forest["children"][nodes, (values > forest["threshold"][nodes]).astype(int)]
         if np.array_equal(below, nodes):
-            return np.asarray(forest["share"][nodes].mean(1, dtype=np.float64))
+            return
         nodes = below
