@@ -20,11 +20,12 @@ experiments:
       - &aware
         method: adaptive
         against: [fused, plain]
-        attacker: [file, source, queries]
+        attacker: [file, source]
         eps: 8/255
         steps: 40
         targets: 1
         max_images: 100
+      - {<<: *aware, name: asking, attacker: queries, queries: 400, max_images: 40}
     detectors:
       - {method: fused, learns_from: drawn}  # as Guard.fit makes it
       - {name: plain, method: fused, learns_from: drawn, evidence: {robust-witness: false}}

@@ -72,7 +72,7 @@ def fitted_veto(attacked_score, least_odds):
 def test_the_share_goes_to_whichever_stops_more_and_is_kept():
     fitted, learnt, vetoes = fitted_veto(9, 2 + torch.randn(8000))
     threshold = learnt.maximum(vetoes).quantile(0.95)
-    assert fitted["veto/share"] >= 0.95
+    assert fitted["veto/share"] >= 0.9
     assert abs((vetoes > threshold).float().mean() - 0.05 * fitted["veto/share"]) < 0.003
     assert fitted_veto(2, torch.full((8000,), -9.0))[0]["veto/share"] == pytest.approx(0.5)
 

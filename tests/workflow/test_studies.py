@@ -62,8 +62,8 @@ def test_the_study_of_evidence_takes_each_kind_away_or_adds_it(tmp_path, monkeyp
     }
     run_in_this_process(plan)
     table = pd.read_csv(files["table"]).set_index("variant")
-    assert table.evidence["default"] == "views texture witness"
-    assert table.evidence["without views"] == "texture witness"
-    assert table.evidence["with grad-cam"] == "views texture witness grad-cam"
-    assert table.evidence["with occlusion"] == "views texture witness occlusion"
-    assert len(table) == 8 and table.missed_fit.nunique() > 4 and table.evasion.notna().all()
+    assert table.evidence["default"] == "views texture witness robust-witness"
+    assert table.evidence["without views"] == "texture witness robust-witness"
+    assert table.evidence["with grad-cam"] == "views texture witness grad-cam robust-witness"
+    assert table.evidence["with occlusion"] == "views texture witness occlusion robust-witness"
+    assert len(table) == 9 and table.missed_fit.nunique() > 4 and table.evasion.notna().all()

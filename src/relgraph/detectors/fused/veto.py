@@ -16,7 +16,9 @@ from relgraph.detectors.evidence.inputs import Batch, Measured
 from relgraph.detectors.settings import ROBUST_OPINION
 from relgraph.detectors.statistics.conformal import RATE
 
-_SHARES = (0.98, 0.95, 0.9, 0.8, 0.65, 0.5)
+_SHARES = (0.95, 0.9, 0.8, 0.65, 0.5)
+# An attacker takes whichever way is easiest, and the way past the witness nearly always is.
+_WEIGHTS_OF_FAILURES = 3, 1, 1
 _RATES = (1.0, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01)  # at which the two scales are matched
 _SLACK = 1e-5  # for sums that another device takes in another order
 _LEAST_SLOPE = 0.1  # of the score, for each standard deviation of doubt
@@ -105,6 +107,9 @@ def fit_veto(
             together[is_tried & adversarial] <= threshold,
             together[is_tried & is_correct & ~is_clean] > threshold,
         ]
-        return sum(float(failed.float().mean()) for failed in kinds if len(failed))
+        weighted = zip(_WEIGHTS_OF_FAILURES, kinds, strict=True)
+        return sum(
+            weight * float(failed.float().mean()) for weight, failed in weighted if len(failed)
+        )
 
     return min(map(at, _SHARES), key=failures)
