@@ -50,7 +50,7 @@ def read_image(transform, path, expected):
         sample = torch.cat([sample, sample - 9])  # as darker images would show
     form = served.tensor_form(sample, FileSettings(), None)
     stored = Recipe(**json.loads(json.dumps(form.recipe.model_dump())))
-    return Guard(None, None, TensorForm(stored, form.mean, form.std), *[None] * 9).read_image(path)
+    return Guard(None, None, TensorForm(stored, form.mean, form.std), *[None] * 8).read_image(path)
 
 
 @st.composite

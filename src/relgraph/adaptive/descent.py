@@ -17,11 +17,10 @@ from relgraph.adaptive.budget import Budget, nearest_in
 from relgraph.adaptive.defence import Best, Defence
 from relgraph.adaptive.inputs import SmoothInputs
 from relgraph.adaptive.settings import AdaptiveSettings
-from relgraph.attacks.engine.losses import log_odds
 from relgraph.attacks.engine.regions import Ball, Box
 from relgraph.attacks.engine.rows import Rows
 from relgraph.attacks.geometry import CLEARANCE, movable, per_image
-from relgraph.attacks.threat import MISCLASSIFICATION, TARGETING, Norm
+from relgraph.attacks.threat import MISCLASSIFICATION, TARGETING, Norm, log_odds
 from relgraph.detectors.base import Hurdle
 from relgraph.runtime import batch_size, predict_logits
 

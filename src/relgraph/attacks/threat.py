@@ -63,6 +63,11 @@ class Targeting:
 MISCLASSIFICATION, TARGETING = Misclassification(), Targeting()
 
 
+def log_odds(logits: Tensor, classes: Tensor) -> Tensor:
+    rivals = logits.scatter(1, classes[:, None], -math.inf).logsumexp(1)
+    return logits.gather(1, classes[:, None])[:, 0] - rivals
+
+
 @dataclass(frozen=True)
 class Threat:
     norm: Norm = Norm.LINF

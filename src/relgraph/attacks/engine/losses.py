@@ -1,6 +1,5 @@
 """What a search lowers, for each image."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from relgraph.attacks.engine.rows import Rows
-from relgraph.attacks.threat import MISCLASSIFICATION, Threat
+from relgraph.attacks.threat import MISCLASSIFICATION, Threat, log_odds
 from relgraph.runtime.features import Outputs, with_features
 
 
@@ -27,11 +26,6 @@ class Guides(Rows):
         classes = self.logits.argmax(1)
         lead, usual = (MISCLASSIFICATION.margin(z, classes) for z in (outputs.logits, self.logits))
         return distances[0] + distances[1] + (0.5 - lead / usual.clamp_min(1e-12)).relu()
-
-
-def log_odds(logits: Tensor, classes: Tensor) -> Tensor:
-    rivals = logits.scatter(1, classes[:, None], -math.inf).logsumexp(1)
-    return logits.gather(1, classes[:, None])[:, 0] - rivals
 
 
 def _centred(logits: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relgraph.attacks.engine.losses import log_odds
+from relgraph.attacks.threat import log_odds
 from relgraph.detectors.base import Detector, Hurdle, State
 from relgraph.detectors.evidence.inputs import Batch, Measured
 from relgraph.detectors.settings import ROBUST_OPINION

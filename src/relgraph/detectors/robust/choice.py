@@ -3,21 +3,26 @@
 from contextlib import suppress
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from relgraph.attacks.checked import images_and_labels, run_attack
 from relgraph.attacks.drawn.inputs import usual_budget
+from relgraph.attacks.engine.losses import Aim
+from relgraph.attacks.engine.regions import Box
+from relgraph.attacks.engine.search import Schedule, Search
 from relgraph.attacks.methods.gradient import Pgd
+from relgraph.attacks.threat import Threat, log_odds
 from relgraph.detectors.robust.settings import RobustSettings
 from relgraph.detectors.robust.witness import RobustWitness
 from relgraph.detectors.statistics.ranking import classifies
 from relgraph.detectors.witness.choice import Trial, are_photos
 from relgraph.errors import InputError
-from relgraph.runtime import undisturbed
+from relgraph.runtime import device_of, undisturbed
 from relgraph.storage.tables import Chain, Table, image_shape
 from relgraph.storage.tensors import Arrays
 
-_MOST_TRIED, _IMAGES_TO_TRY = 1000, 8
+_MOST_TRIED, _IMAGES_TO_TRY, _STEPS = 1000, 8, 8
 
 
 def is_wanted(settings: RobustSettings, images: Table) -> bool:
@@ -62,5 +67,19 @@ def least_odds(witness: RobustWitness, images: Table) -> Arrays:
     """Each image's `source_id`, and its label's log-`odds` at the worst."""
     odds = [np.empty(0, np.float32)]
     for batch in images.batches(witness.batch_size(image_shape(images))):
-        odds.append(witness.least_odds(*images_and_labels(batch), witness.eps).numpy())
+        pixels, labels = images_and_labels(batch)
+        if witness.kind == "certified":
+            odds.append(witness.least_odds(pixels, labels, witness.eps).numpy())
+        else:
+            odds.append(_odds_under_attack(witness, pixels, labels).numpy())
     return {"source_id": images.read("source_id"), "odds": np.concatenate(odds)}
+
+
+@undisturbed()
+def _odds_under_attack(witness: RobustWitness, images: Tensor, labels: Tensor) -> Tensor:
+    images, labels = images.to(device := device_of(witness.network)), labels.to(device).long()
+    region = Box.around(images.clamp(0, 1), witness.eps, random_start=False)
+    schedule = Schedule.of(images, _STEPS, witness.eps / 2, decay=0.8)
+    with torch.enable_grad():
+        copies = Search(region, Aim.of(Threat(), labels), schedule).run(witness.network)
+    return log_odds(witness(copies), labels).cpu()

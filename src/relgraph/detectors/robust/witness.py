@@ -9,10 +9,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
-from relgraph.attacks.engine.losses import Aim, log_odds
-from relgraph.attacks.engine.regions import Box
-from relgraph.attacks.engine.search import Schedule, Search
-from relgraph.attacks.threat import ROUNDING, Threat
+from relgraph.attacks.threat import ROUNDING, log_odds
 from relgraph.detectors.robust.bounds import lead_bounds
 from relgraph.detectors.robust.networks import PhotoNetwork, small_network
 from relgraph.detectors.witness.networks import BatchedNetwork
@@ -23,7 +20,6 @@ from relgraph.storage.tensors import Arrays
 
 # Covers the odds' way from float64 to a float32 score, a hundred times over.
 _SLACK = 1e-4
-_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -45,16 +41,10 @@ class RobustWitness(BatchedNetwork):
 
     @undisturbed()
     def least_odds(self, images: Tensor, labels: Tensor, eps: float | Tensor) -> Tensor:
-        """The label's least log-odds within ε: proven if it is certified, or else by PGD."""
+        """The label's least log-odds within ε, as a certified one can prove them."""
         images, labels = self._taken(images), labels.to(device_of(self.network)).long()
         reach = torch.as_tensor(eps).to(images).reshape(-1, 1, 1, 1)
-        if self.kind != "certified":
-            region = Box.around(images.clamp(0, 1), reach.flatten(), random_start=False)
-            schedule = Schedule.of(images, _STEPS, reach.flatten() / 2, decay=0.8)
-            with torch.enable_grad():
-                copies = Search(region, Aim.of(Threat(), labels), schedule).run(self.network)
-            return log_odds(self(copies), labels).cpu()
-        assert isinstance(self.network, nn.Sequential)
+        assert self.kind == "certified" and isinstance(self.network, nn.Sequential)
         reach = reach * (1 + ROUNDING) + ROUNDING
         bounds = lead_bounds(
             self.network, (images - reach).clamp(0, 1), (images + reach).clamp(0, 1), labels
