@@ -47,7 +47,7 @@ def test_a_full_disk_changes_nothing_and_loses_nothing(finished, tmp_path):
             for path in project.folder.glob(f"results/small/{shard}.zip"):
                 path.unlink()
         resize((shutil.disk_usage(project.folder).used + room) // 1024)
-        assert "No space left" in project.run("--cores", "2", succeeds=False)
+        assert "the disk is full" in project.run("--cores", "2", succeeds=False)
         kept = project.finished_files()
         assert kept
         resize(100_000)
