@@ -104,7 +104,7 @@ def test_saving_keeps_the_scores_and_a_file_gets_its_tensors_verdict(guard, fres
     pd.testing.assert_frame_equal(loaded.scan(fresh), guard.scan(fresh), check_exact=True)
     assert str(loaded.summary) == str(guard.summary)
     with safe_open(tmp_path / "guard.safetensors", "numpy") as file:
-        assert '"format_version": 5' in file.metadata()["relgraph"]
+        assert '"format_version": 6' in file.metadata()["relgraph"]
     Image.fromarray((fresh[0, 0] * 255).round().byte().numpy()).convert("RGB").save(
         tmp_path / "0.png"
     )

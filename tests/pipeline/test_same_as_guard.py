@@ -50,7 +50,8 @@ def run(tmp_path, monkeypatch):
     def run(factory, detectors, seed=0, **settings):
         model = {"factory": f"nets.py:{factory}", "weights": "weights.pt"}
         experiment = {"name": "x", "dataset": {"path": "digits.npz"}, "model": model}
-        experiment |= {"attacks": ATTACKS, "views": VIEWS, "detectors": detectors} | settings
+        experiment |= {"attacks": ATTACKS, "views": VIEWS, "detectors": detectors}
+        experiment |= {"harmless": []} | settings
         run_in_this_process(plan := Plan(parse_config({"experiments": experiment, "seed": seed})))
         return plan, load_model(plan.runs[0].files["model"][0], factory=model["factory"])
 
