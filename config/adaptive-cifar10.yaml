@@ -1,5 +1,5 @@
 # A small CNN on CIFAR-10, with and without a robust witness, against attackers who know the guard.
-# It downloads DINOv2-small and a ResNet-18, and takes about two hours of one core.
+# It downloads DINOv2-small and a ResNet-18, and takes over two hours of one core.
 experiments:
   - &cifar10
     name: cifar10-8
