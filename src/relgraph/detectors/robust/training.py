@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from relgraph.attacks.checked import images_and_labels
 from relgraph.attacks.engine.transformations import RandomChanges
 from relgraph.detectors.robust.bounds import lead_bounds
 from relgraph.detectors.robust.networks import BACKBONE, PhotoNetwork, small_network
@@ -131,7 +132,7 @@ def train_witness(
 
 def _mirror_keeps_class(model: nn.Module, examples: Table) -> bool:
     rows, size = examples.select(slice(_IMAGES_TO_MIRROR)), batch_size(model, image_shape(examples))
-    images, labels = torch.from_numpy(rows.read("image")), torch.from_numpy(rows.read("label"))
+    images, labels = images_and_labels(rows)
     plain, mirrored = (
         (predict_logits(model, each, size).argmax(1) == labels).sum()
         for each in (images, images.flip(-1))
