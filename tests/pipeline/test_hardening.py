@@ -13,7 +13,7 @@ from relgraph.data.split import Part
 from relgraph.data.store import Dataset
 from relgraph.pipeline.planning.plan import Plan
 from tests.pipeline.in_process import run_in_this_process
-from tests.stages import digit_model
+from tests.stages import digit_model, digits
 from tests.workflow.project import Project
 
 AWARE = {"method": "adaptive", "eps": 0.08, "steps": 8, "targets": 1, "queries": 60}
@@ -64,6 +64,25 @@ def test_the_tables_and_the_guard_certify_the_same_images_and_no_attacker_breaks
         defenders.where("part", Part.TEST).read("source_id")
     )
     assert len(list(Path().glob("results/store/robust-witnesses/*/witness.*"))) == 2
+
+
+def test_photos_need_no_witness_of_either_kind(run):
+    pixels, labels = digits()
+    photos = pixels[:500, :, :, None].repeat(3, 1).repeat(3, 2).repeat(3, 3)
+    np.savez("photos.npz", x=photos, y=labels[:500])
+    plan, _ = run(
+        {"max_images": 4, "steps": 1},
+        dataset={"path": "photos.npz", "max_held_out": 200},
+        model={"name": "mlp", "train": {"epochs": 10}, "check_accuracy": False},
+        witness="auto",
+        detectors={
+            "method": "fused",
+            "learns_from": "named",
+            "evidence": {"witness": False, "graphs": False},
+        },
+    )
+    guard = Guard.load(plan.runs[0].guard, load_model(plan.runs[0].files["model"][0]))
+    assert guard.summary.evidence == ["views", "texture"]
 
 
 def test_a_robust_model_of_ones_own_is_the_witness(run):

@@ -16,6 +16,8 @@ from relgraph.storage.tables import image_shape
 from relgraph.storage.writer import write_shard
 from relgraph.views.store import VIEWS
 
+_ROWS_OF_LABELS = 64
+
 
 def consult_witness(task: Task[ConsultWitness]) -> None:
     device, witnesses = select_device(task.device), dict[str, Witness | RobustWitness]()
@@ -26,11 +28,14 @@ def consult_witness(task: Task[ConsultWitness]) -> None:
     inputs, timed = shard_images(task, task.parameters.images), Stopwatch()
     fields = task.provenance | {"time": timed.totals, "granted": sorted(witnesses)}
     shape = image_shape(inputs)
+    size = min((each.batch_size(shape) for each in witnesses.values()), default=_ROWS_OF_LABELS)
     with undisturbed(), write_shard(task.outputs["views"], VIEWS, fields) as shard:
-        shard.append({n: w(torch.zeros(1, *shape))[:0].numpy() for n, w in witnesses.items()})
-        for batch in inputs.batches(min(each.batch_size(shape) for each in witnesses.values())):
+        # Under `auto`, photos have no robust witness, and it may be the only one that is read.
+        blank = {name: each(torch.zeros(1, *shape))[:0].numpy() for name, each in witnesses.items()}
+        shard.append(blank or {"label": inputs.select(slice(0)).read("label")})
+        for batch in inputs.batches(size):
             images, columns = torch.from_numpy(batch.read("image")), {}
             for name, witness in witnesses.items():
                 with timed(name, len(batch)):
                     columns[name] = witness(images).numpy()
-            shard.append(columns)
+            shard.append(columns or {"label": batch.read("label")})
