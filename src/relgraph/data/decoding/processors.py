@@ -28,7 +28,7 @@ def from_processor(processor: Any) -> Translation:
             np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
         )
         theirs = np.asarray(processor(image, return_tensors="pt")["pixel_values"][0])
-        image = apply_steps([*translation.steps, ToTensor()], image)
+        image, _ = apply_steps([*translation.steps, ToTensor()], image)
         ours = (np.asarray(image).T - translation.mean) / translation.std
         if ours.T.shape != theirs.shape or not np.allclose(ours.T, theirs, atol=1e-4):
             raise UnstorableStepError(f"{name}, which does more than its settings say,")

@@ -17,8 +17,8 @@ from relgraph.data.decoding.steps import (
     Step,
     Steps,
     ToTensor,
+    apply_steps,
     overshoots,
-    spread,
 )
 from relgraph.data.pixels import convert_channels
 from relgraph.errors import InputError
@@ -95,7 +95,7 @@ class Recipe(Settings):
                     f"has the EXIF orientation {orientation}, and the guard does not know whether "
                     f"images are turned for the model. {_REMEDY}, or set `upright`"
                 )
-            made = [spread(steps, turned(part, orientation), eps) for part in parts]
+            made = [apply_steps(steps, turned(part, orientation), eps) for part in parts]
             pixels = np.concatenate([_as_unit_array(image) for image, _ in made])
         return pixels if overshoots(steps) else pixels.clip(0, 1), made[0][1]
 

@@ -222,14 +222,8 @@ Steps = Annotated[
 ]
 
 
-def apply_steps(steps: Iterable[Step], image: Picture) -> Picture:
-    for step in steps:
-        image = step(image)
-    return image
-
-
-def spread(steps: Iterable[Step], image: Picture, change: float) -> tuple[Picture, float]:
-    """As `apply_steps`, with the most that a `change` to each of the image's values can become."""
+def apply_steps(steps: Iterable[Step], image: Picture, change: float = 0) -> tuple[Picture, float]:
+    """Also the most that a `change` to each of the image's values can become."""
     for step in steps:
         sides, image = tuple(_size_of(image)), step(image)
         if isinstance(step, Fit | Resize) and tuple(_size_of(image)) != sides:
