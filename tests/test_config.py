@@ -74,6 +74,7 @@ def test_ways_to_write_eps(text, value):
         ),
         ({"detectors": ["wsr"]}, ".detectors[0]", "Did you mean 'wsr"),
         ({"detectors": ["absent:Thing"]}, ".detectors[0]", "no module 'absent'"),
+        ({"detectors": ["__main__:Thing"]}, ".detectors[0]", "a file of its own"),
         ({"detectors": ["json:JSONDecoder"]}, ".detectors[0]", "subclass of relgraph.Detector"),
         ({"name": "../up"}, ".name", "names a folder"),
     ],

@@ -27,6 +27,8 @@ def source_file(reference: str) -> Path:
         if not path.is_file():
             raise InputError(f"{location!r} does not exist (relative paths start at {Path.cwd()})")
         return path.absolute()
+    if location == "__main__":
+        raise InputError(f"{reference} cannot be imported: put it in a file of its own")
     _make_importable(Path.cwd())
     top, *parts = location.split(".")
     spec = find_spec(top) if top else None
