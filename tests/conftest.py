@@ -1,4 +1,5 @@
 import sys
+from functools import cache
 from unittest.mock import Mock
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from relgraph import GraphExtractor
+from relgraph.pipeline import imports
 from tests.simulated_gpu import simulated_gpu
 
 settings.register_profile(
@@ -22,6 +24,19 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seeded_torch():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def library_parsed_once():
+    """Each new project folder would parse it again, which takes a second."""
+    parse, once = imports.parse_module, cache(imports.parse_module)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            imports,
+            "parse_module",
+            lambda path: (once if path.is_relative_to(imports.LIBRARY) else parse)(path),
+        )
+        yield
 
 
 @pytest.fixture(params=["simulated", "cuda"])

@@ -31,9 +31,11 @@ _SHARDS = {
 }
 
 
-def run_in_this_process(plan, devices=()):
+def run_in_this_process(plan, devices=(), with_report=False):
     """The plan lists each artifact after those that it needs. `devices` has some stages'."""
     for artifact in plan.jobs.artifacts.values():
+        if artifact is plan.report and not with_report:  # whose figures take seconds
+            continue
         device = dict(devices).get(artifact.stage, "cpu")
         for shard in range(artifact.n_shards):
             described = plan.task({"digest": artifact.digest, "shard": shard})

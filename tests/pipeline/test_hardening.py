@@ -37,7 +37,8 @@ def run(tmp_path, monkeypatch):
 
     def run(aware, **settings):
         experiment = EXPERIMENT | settings | {"attacks": [*EXPERIMENT["attacks"], AWARE | aware]}
-        run_in_this_process(plan := Plan(parse_config({"experiments": experiment})))
+        plan = Plan(parse_config({"experiments": experiment}))
+        run_in_this_process(plan, with_report="certified" in settings)
         return plan, pd.read_csv(plan.tables.file("adaptive.csv")).set_index("attacker")
 
     return run

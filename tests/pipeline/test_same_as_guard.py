@@ -47,12 +47,13 @@ def run(tmp_path, monkeypatch):
     torch.save(MODEL.state_dict(), "weights.pt")
     np.savez("digits.npz", x=IMAGES[:500], y=LABELS[:500])
 
-    def run(factory, detectors, seed=0, **settings):
+    def run(factory, detectors, seed=0, with_report=False, **settings):
         model = {"factory": f"nets.py:{factory}", "weights": "weights.pt"}
         experiment = {"name": "x", "dataset": {"path": "digits.npz"}, "model": model}
         experiment |= {"attacks": ATTACKS, "views": VIEWS, "detectors": detectors}
         experiment |= {"harmless": []} | settings
-        run_in_this_process(plan := Plan(parse_config({"experiments": experiment, "seed": seed})))
+        plan = Plan(parse_config({"experiments": experiment, "seed": seed}))
+        run_in_this_process(plan, with_report=with_report)
         return plan, load_model(plan.runs[0].files["model"][0], factory=model["factory"])
 
     return run
@@ -103,7 +104,7 @@ def test_the_same_images_seed_and_key_give_the_same_scores(
 
 def test_detectors_without_graphs_work_on_a_model_without_rules(run):
     names = ["fused-nograph", "lid", "rsa", "mahalanobis", "squeeze", "margin", "lr-activations"]
-    plan, _ = run("without_rules", names)
+    plan, _ = run("without_rules", names, with_report=True)
     best = pd.read_csv(plan.tables.file("detection.csv")).groupby("detector").auroc.max()
     assert (best[names[:-1]] > 0.5).all() and np.isnan(best["lr-activations"])
     assert "The model has no graphs, since relevance" in plan.report.file("report.html").read_text()
@@ -128,7 +129,8 @@ def test_fused_reads_graphs_on_a_dense_network_alone(run, model, expected):
     model = {"name": model, "train": {"epochs": 8, "learning_rate": 3e-3}}
     np.savez("digits.npz", x=IMAGES, y=LABELS)
     experiment = {"name": "x", "dataset": {"path": "digits.npz", "max_held_out": 200}}
-    experiment |= {"model": model, "attacks": "fgsm", "detectors": "fused", "harmless": []}
+    experiment |= {"model": model, "attacks": "fgsm", "harmless": []}
+    experiment["detectors"] = {"method": "fused", "learns_from": "named"}
     run_in_this_process(
         plan := Plan(parse_config({"experiments": experiment | {"witness": "none"}}))
     )
@@ -139,7 +141,8 @@ def test_fused_reads_graphs_on_a_dense_network_alone(run, model, expected):
 
 
 def test_views_get_graphs_only_for_a_detector_that_reads_them(run):
-    for detectors, expected in ((["fused-nograph", "wsr2"], False), (["stability"], True)):
+    graphless = {"method": "fused-nograph", "learns_from": "named"}
+    for detectors, expected in (([graphless, "wsr2"], False), (["stability"], True)):
         views = Store(run("plain", detectors)[0].runs[0].files["views/pgd"], STORED_VIEWS)
         assert ("view_edge_overlap" in views.columns) == expected and "view_logits" in views.columns
 
