@@ -115,7 +115,7 @@ class DetectorPlan(EvidencePlan):
         """The inputs of a job that uses a fitted detector."""
         detector, scores = (self.files[f"{kind}/{name}"] for kind in ("detectors", "scores"))
         (entry,) = (entry for entry in self.experiment.detectors if entry.name == name)
-        files = self.files_of("dataset", "model") | self._witnesses_of(entry.settings)
+        files = self.files_of("dataset", "model") | self._witnesses_of(self._wanted(entry.settings))
         if entry.second_model is not None:
             files |= self._second_model(entry.second_model, entry.name, DEFENDER)
         return files | {"detector": detector, "scores": scores}

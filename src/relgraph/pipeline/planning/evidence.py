@@ -1,6 +1,7 @@
 """The artifacts that detectors read about each set of inputs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from pathlib import Path
 
@@ -85,12 +86,18 @@ class EvidencePlan(ClassifierPlan):
         """Beyond graphs and activations."""
         wanted = self._wanted(detector)
         kinds = [*wanted & {"reference"}, *["views"] * bool(wanted & _BY_THE_MODEL)]
-        files = self.files_of(*kinds, *["opinions"] * bool(wanted & OPINIONS))
+        opinions = sorted({self._store_of(opinion) for opinion in wanted & OPINIONS})
+        files = self.files_of(*kinds, *opinions)
         files |= self._robust_witness() if ROBUST_OPINION in wanted else {}
         if "drawn" in wanted:
-            drawn = self.files_of("drawn").items()
-            files |= {k: paths for k, paths in drawn if k != "drawn/opinions" or wanted & OPINIONS}
+            drawn = (f"drawn/{kind}" for kind in ("images", "views", *opinions))
+            files |= {name: self.files[name] for name in drawn}
         return files
+
+    def _store_of(self, opinion: str) -> str:
+        """A robust witness that was asked for may train for long, and nothing else should wait."""
+        is_apart = opinion == ROBUST_OPINION and self.experiment.asks_for_robust_witness
+        return "robust-opinions" if is_apart else "opinions"
 
     def _wanted(self, detector: DetectorSettings) -> Set[str]:
         wanted = {name.removesuffix(IF_POSSIBLE) for name in detector.needs | detector.wishes}
@@ -139,10 +146,13 @@ class EvidencePlan(ClassifierPlan):
             parameters = CompareViews(images, graph, views, sorted(needs), sorted(wishes))
             job = "views:compare_view_shard", parameters, own, size, n_each * (1 + len(views))
             made["views"] = self._add_by_shard("views", f"views of {name}", *job).shards()
-        if witnesses := self._witnesses_of(*detectors):
+        stores = defaultdict[str, Files](dict)
+        for opinion in sorted({each for d in detectors for each in self._wanted(d) & OPINIONS}):
+            stores[self._store_of(opinion)] |= self._witnesses_of({opinion})
+        for store, witnesses in stores.items():
             asked = "opinions:consult_witness", ConsultWitness(images), inputs | witnesses
-            made["opinions"] = self._add_by_shard(
-                "views", f"the witness on {name}", *asked, size, n_each * _GRAPHS_PER_OPINION
+            made[store] = self._add_by_shard(
+                "views", f"{store} on {name}", *asked, size, n_each * _GRAPHS_PER_OPINION
             ).shards()
         return made
 
@@ -169,8 +179,7 @@ class EvidencePlan(ClassifierPlan):
             resources=self._estimates.graphs(n_graphs * size / n_shards),
         )
 
-    def _witnesses_of(self, *detectors: DetectorSettings) -> Files:
-        wanted = {name for detector in detectors for name in self._wanted(detector)}
+    def _witnesses_of(self, wanted: Set[str]) -> Files:
         files = self._witness() if "opinion" in wanted else {}
         return files | (self._robust_witness() if ROBUST_OPINION in wanted else {})
 

@@ -19,7 +19,8 @@ from relgraph.views.store import VIEWS
 if TYPE_CHECKING:
     from torch import nn
 
-_FORMATS = {"graphs": GRAPH_STORE, "activations": ACTIVATIONS, "views": VIEWS, "opinions": VIEWS}
+_LOOKS = "views", "opinions", "robust-opinions"
+_FORMATS = {"graphs": GRAPH_STORE, "activations": ACTIVATIONS} | dict.fromkeys(_LOOKS, VIEWS)
 
 
 class StoredSets:
@@ -50,7 +51,7 @@ class StoredSets:
         self.why_no_graphs: str = stores[0].header["unsupported"]
         self.drawn: list[InputSet] = []
         if "drawn/images" in task.inputs:
-            names = task.inputs.keys() & {"drawn/views", "drawn/opinions"}
+            names = task.inputs.keys() & {f"drawn/{kind}" for kind in _LOOKS}
             stores = [Store(task.inputs[name], VIEWS) for name in names]
             table = SideBySide(*stores, Store(task.inputs["drawn/images"], DRAWN_SET))
             self.drawn = drawn_sets(replace(evidence, table=table))
