@@ -1,4 +1,5 @@
 # The quick start's model, with and without a robust witness, against attackers who know the guard.
+seed: 1
 experiments:
   - &digits
     name: certified-0.1
@@ -16,10 +17,7 @@ experiments:
       - sparse
       - &patch {method: patch, size: 7}
       - {method: adaptive, eps: 0.1}
-      - {name: stronger, method: adaptive, eps: 0.1, steps: 120, targets: 9, restarts: 2, max_images: 200}
       - &others {name: others, method: adaptive, attacker: [source, queries], eps: 0.1, targets: 1, max_images: 100}
-      - {name: l2, method: adaptive, norm: l2, eps: 1.5, targets: 1, max_images: 100}
-      - {name: sticker, method: adaptive, norm: patch, eps: 7, targets: 1, max_images: 100}
     detectors: [&fused {method: fused, learns_from: drawn}]  # as Guard.fit makes it
   - <<: *digits
     name: certified-0.3
@@ -39,7 +37,10 @@ experiments:
       - *patch
       - {method: adaptive, eps: [0.05, 0.1, 0.3, 1], max_images: 200}
       - {name: plain, method: adaptive, against: [plain, lr-degree], eps: [0.1, 0.3], max_images: 100}
-      - {<<: *others, against: [plain, lr-degree]}
+      - {name: stronger, method: adaptive, eps: 0.1, steps: 150, targets: 9, restarts: 2, max_images: 200}
+      - {<<: *others, against: [fused, plain, lr-degree]}
+      - {name: l2, method: adaptive, against: [fused, plain], norm: l2, eps: 1.5, targets: 1, max_images: 100}
+      - {name: sticker, method: adaptive, against: [fused, plain], norm: patch, eps: 7, targets: 1, max_images: 100}
     detectors:
       - *fused
       - {name: plain, method: fused, learns_from: drawn, evidence: {robust-witness: false}}

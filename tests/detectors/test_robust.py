@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 from relgraph.attacks.engine.losses import log_odds
-from relgraph.data.decoding.steps import Fit, Grayscale, Resize, ToTensor, spread
+from relgraph.data.decoding.steps import Fit, Grayscale, Resize, ToTensor, apply_steps
 from relgraph.detectors.fused.veto import doubts_of, fit_veto, veto_scores
 from relgraph.detectors.robust.bounds import lead_bounds
 from relgraph.detectors.robust.networks import small_network
@@ -60,12 +60,12 @@ def test_the_bounds_are_those_of_literal_interval_arithmetic():
     torch.testing.assert_close(lead_bounds(network, *box, torch.tensor([1]))[0], expected)
 
 
-def fitted_veto(attacked_score, least_odds):
+def fitted_veto(attacked_score, least_odds, most=1):
     """Clean scores and doubts are unrelated, and only the learner sees the attacks."""
     scores, doubts = torch.randn(2, 8000)
     adversarial = torch.arange(8000) >= 6000
     scores[adversarial] = attacked_score + 0.3 * scores[adversarial]
-    fitted = fit_veto(scores, doubts, least_odds, ~adversarial, ~adversarial, adversarial)
+    fitted = fit_veto(scores, doubts, least_odds, ~adversarial, ~adversarial, adversarial, most)
     return fitted, scores[:6000], veto_scores(doubts, fitted)[:6000]
 
 
@@ -75,6 +75,7 @@ def test_the_share_goes_to_whichever_stops_more_and_is_kept():
     assert fitted["veto/share"] >= 0.9
     assert abs((vetoes > threshold).float().mean() - 0.05 * fitted["veto/share"]) < 0.003
     assert fitted_veto(2, torch.full((8000,), -9.0))[0]["veto/share"] == pytest.approx(0.5)
+    assert fitted_veto(9, 2 + torch.randn(8000), 0.8)[0]["veto/share"] == pytest.approx(0.8)
 
 
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=50))
@@ -100,7 +101,7 @@ def test_a_vetos_score_never_falls_as_its_doubt_rises(values):
 )
 def test_no_change_to_a_file_spreads_further_than_its_bound(make, size):
     def made(pixels):
-        image, bound = spread(make(size), Image.fromarray(np.float32(pixels)), 1.0)
+        image, bound = apply_steps(make(size), Image.fromarray(np.float32(pixels)), 1.0)
         return np.asarray(image).ravel(), bound
 
     # The worst change to an output follows the signs of its weights.
@@ -111,5 +112,5 @@ def test_no_change_to_a_file_spreads_further_than_its_bound(make, size):
 
 def test_steps_that_change_nothing_spread_nothing():
     image = Image.new("RGB", (9, 9))
-    assert spread([Fit(size=9), Resize(size=9), ToTensor()], image, 0.1)[1] == 0.1
-    assert spread([Grayscale()], image, 0.1)[1] > 0.1 + 1 / 255
+    assert apply_steps([Fit(size=9), Resize(size=9), ToTensor()], image, 0.1)[1] == 0.1
+    assert apply_steps([Grayscale()], image, 0.1)[1] > 0.1 + 1 / 255

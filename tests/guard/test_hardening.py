@@ -156,15 +156,17 @@ def test_images_past_the_usual_number_train_the_robust_witness(monkeypatch):
     assert counts[0] > len(IMAGES) - 200 and counts[1] < 200
 
 
-def test_a_witness_for_photos_is_stored_whole(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("eps", "start"), [(2 / 255, "resnet18"), (8 / 255, "a new network")])
+def test_a_witness_for_photos_is_stored_whole(tmp_path, monkeypatch, eps, start):
     monkeypatch.setattr("relgraph.detectors.robust.networks.BACKBONE", "test_resnet")
     monkeypatch.setattr("timm.models._builder.load_pretrained", lambda *a, **k: None)
     model = nn.Sequential(nn.Conv2d(3, 1, 1), nn.AdaptiveAvgPool2d(8), MODEL).requires_grad_(False)
     model[0].weight.fill_(1 / 3), model[0].bias.zero_()
     photos = nn.functional.interpolate(IMAGES[:200], 40).expand(-1, 3, -1, -1)
-    guard = quick_guard(model, photos, LABELS[:200], robust_witness={"epochs": 2, "side": 32})
+    settings = {"epochs": 2, "side": 32, "eps": eps}
+    guard = quick_guard(model, photos, LABELS[:200], robust_witness=settings)
     guard.save(tmp_path / "guard")
-    assert guard.extractor.robust_witness.layout["for_photos"]
+    assert str(guard.extractor.robust_witness).startswith(start)
     assert Guard.load(tmp_path / "guard", model).scan(photos[:9]).equals(guard.scan(photos[:9]))
 
 

@@ -1,7 +1,7 @@
 """The one way in which a detector is fitted and calibrated, in the pipeline and in a guard."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import MISSING, fields, replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ def fit_on_each(
 
     The fit parts of the sets that nobody attacked are the negatives. A detector that does not
     learn from attacks sees the clean set alone. That set's calibration part gives the threshold.
-    `odds` are a robust witness's, as `robust.choice.least_odds` gives them.
+    `odds` are a robust witness's, as `robust.choice.odds_for_share` gives them.
     """
     (clean,) = (inputs for inputs in sets if inputs.role is Role.CLEAN)
     wanted = {name for attacks in choices for name in attacks}
@@ -71,7 +71,8 @@ def fit_on_each(
         if odds:
             odds_of = dict(zip(odds["source_id"].tolist(), odds["odds"].tolist(), strict=True))
             found = [odds_of.get(source, np.nan) for source in examples.source_ids.tolist()]
-            examples = replace(examples, least_odds=np.array(found, np.float32))
+            least, most = np.array(found, np.float32), odds["most"].item()
+            examples = replace(examples, least_odds=least, most_veto_share=most)
         try:
             if detector.learns_from_attacks and not examples.adversarial.any():
                 raise UndefinedDetectorError("no image of the fit part was fooled")
@@ -108,7 +109,7 @@ def _measure_fit_parts(
 
 
 def _joined(batches: list[Examples]) -> Examples:
-    names = {column.name for column in fields(Examples)} - {"n_classes", "least_odds"}
+    names = [f.name for f in fields(Examples) if f.default is MISSING and f.name != "n_classes"]
     return replace(batches[0], **{n: _stack([getattr(b, n) for b in batches]) for n in names})
 
 

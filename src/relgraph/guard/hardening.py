@@ -6,7 +6,12 @@ from dataclasses import replace
 from torch import nn
 
 from relgraph.data.split import Part
-from relgraph.detectors.robust.choice import budget_for, divided, given_robust_witness, least_odds
+from relgraph.detectors.robust.choice import (
+    budget_for,
+    divided,
+    given_robust_witness,
+    odds_for_share,
+)
 from relgraph.detectors.robust.training import train_witness, untrained_witness
 from relgraph.detectors.settings import ROBUST_OPINION
 from relgraph.guard.checkpoint import Checkpoint
@@ -26,7 +31,11 @@ def hardened(
     """With the robust witness that its detector needs, if it needs one."""
     if ROBUST_OPINION not in fitting.detector.needs:
         return fitting
-    settings, model, sample = options.robust_witness, fitting.extractor.model, fitting.sample
+    settings, model, sample = (
+        options.hardening(has_witness=True),
+        fitting.extractor.model,
+        fitting.sample,
+    )
     assert settings is not None
     reference = sample.where("part", Part.TRAIN, Part.REFERENCE)
     examples, tried = divided(reference, sample.where("part", Part.FIT), trains=given is None)
@@ -46,4 +55,4 @@ def hardened(
             train_witness(witness, model, examples, settings.epochs, seed)
             kept.add(_STEP, witness.stored()[1])
     extractor = replace(fitting.extractor, robust_witness=witness)
-    return replace(fitting, extractor=extractor, odds=least_odds(witness, tried))
+    return replace(fitting, extractor=extractor, odds=odds_for_share(witness, tried, settings))

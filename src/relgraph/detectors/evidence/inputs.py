@@ -186,6 +186,8 @@ class Examples(Measured):
     """The number of the model's outputs."""
     least_odds: np.ndarray | None = None
     """A robust witness's odds of each input's label, at the worst. NaN where they are not known."""
+    most_veto_share: float = 1.0
+    """Of the false alarms, for that witness."""
 
     def folds(self, count: int) -> np.ndarray:
         """A fold for each row, which keeps an image together with its copies."""

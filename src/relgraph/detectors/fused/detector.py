@@ -61,7 +61,8 @@ class Fused(FusedSettings, Detector):
             assert examples.least_odds is not None
             doubts = as_tensor(examples.features[VETO])[:, 0]
             roles = as_tensor(is_clean), ~is_mistake & ~adversarial, adversarial
-            fitted |= fit_veto(scores, doubts, as_tensor(examples.least_odds), *roles)
+            odds = as_tensor(examples.least_odds)
+            fitted |= fit_veto(scores, doubts, odds, *roles, examples.most_veto_share)
             scores = scores.maximum(veto_scores(doubts, fitted))
         threshold = np.quantile(scores.numpy()[is_clean], 1 - RATE)
         fitted["missed"] = (scores[adversarial] <= float(threshold)).float().mean()

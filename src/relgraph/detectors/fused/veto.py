@@ -82,6 +82,7 @@ def fit_veto(
     is_clean: Tensor,
     is_correct: Tensor,
     adversarial: Tensor,
+    most_share: float,
 ) -> dict[str, Tensor]:
     """Takes the share with the fewest failures, on the images whose least odds are known.
 
@@ -112,4 +113,4 @@ def fit_veto(
             weight * float(failed.float().mean()) for weight, failed in weighted if len(failed)
         )
 
-    return min(map(at, _SHARES), key=failures)
+    return min((at(share) for share in _SHARES if share <= most_share), key=failures)

@@ -16,13 +16,14 @@ from relgraph.attacks.threat import Threat, log_odds
 from relgraph.detectors.robust.settings import RobustSettings
 from relgraph.detectors.robust.witness import RobustWitness
 from relgraph.detectors.statistics.ranking import classifies
-from relgraph.detectors.witness.choice import Trial, are_photos
+from relgraph.detectors.witness.choice import Audition, are_photos
 from relgraph.errors import InputError
 from relgraph.runtime import device_of, undisturbed
 from relgraph.storage.tables import Chain, Table, image_shape
 from relgraph.storage.tensors import Arrays
 
 _MOST_TRIED, _IMAGES_TO_TRY, _STEPS = 1000, 8, 8
+_MOST_UNASKED = 0.8  # with more, twice as many patches get past the other evidence
 
 
 def is_wanted(settings: RobustSettings, images: Table) -> bool:
@@ -49,8 +50,8 @@ def divided(reference: Table, fit: Table, trains: bool) -> tuple[Table, Table]:
 def given_robust_witness(
     network: nn.Module, name: str, model: nn.Module, reference: Table, eps: float
 ) -> RobustWitness:
-    trial = Trial(model, reference)
-    if not classifies(trial.of_given(network), trial.labels, trial.logits.shape[1]):
+    audition = Audition(model, reference)
+    if not classifies(audition.of_given(network), audition.labels, audition.logits.shape[1]):
         raise InputError(
             "the robust witness must give logits of the model's classes, in the same order, and "
             "be right far more often than chance"
@@ -61,6 +62,12 @@ def given_robust_witness(
     except InputError as error:
         raise InputError(f"the robust witness cannot be tried, since {error}") from error
     return RobustWitness(network, "given", eps, {}, name)
+
+
+def odds_for_share(witness: RobustWitness, tried: Table, settings: RobustSettings) -> Arrays:
+    """Its least odds, and the `most` of the false alarms that it may get."""
+    most = _MOST_UNASKED if settings.where_cheap else 1.0
+    return least_odds(witness, tried) | {"most": np.array([most])}
 
 
 def least_odds(witness: RobustWitness, images: Table) -> Arrays:

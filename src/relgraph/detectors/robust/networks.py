@@ -1,5 +1,6 @@
 """The networks that are trained as robust witnesses. Each takes images in [0, 1]."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -8,10 +9,20 @@ from torch.nn import functional
 
 from relgraph.plugins import create_timm_model
 from relgraph.runtime import resampling
+from relgraph.settings import Json
 
 BACKBONE = "resnet18.a1_in1k"
 _WIDTH = 16
+_DEEP_WIDTHS = 24, 48, 48, 96, 96, 192
 _MEAN, _SPREAD = 0.45, 0.225  # about ImageNet's
+
+
+def network_for(shape: Sequence[int], layout: Json, downloads: bool = False) -> nn.Module:
+    """As a `RobustWitness.layout` describes it."""
+    arguments = shape, layout["n_classes"], layout["sides"]
+    if not layout["for_photos"]:
+        return small_network(*arguments)
+    return deep_network(*arguments) if layout.get("is_new") else PhotoNetwork(*arguments, downloads)
 
 
 def small_network(shape: Sequence[int], n_classes: int, sides: Sequence[int]) -> nn.Sequential:
@@ -26,6 +37,16 @@ def small_network(shape: Sequence[int], n_classes: int, sides: Sequence[int]) ->
     layers += [nn.Flatten(), nn.Linear(channels * math.prod(sides), 8 * _WIDTH, bias=False)]
     layers += [nn.BatchNorm1d(8 * _WIDTH), nn.ReLU()]
     return nn.Sequential(*layers, nn.Linear(8 * _WIDTH, n_classes))
+
+
+def deep_network(shape: Sequence[int], n_classes: int, sides: list[int]) -> nn.Sequential:
+    """Six convolutions, for photos. Each that widens the channels also halves the sides."""
+    layers: list[nn.Module] = [nn.AdaptiveAvgPool2d(tuple(sides))] * (sides != list(shape[1:]))
+    for at, (narrow, wide) in enumerate(itertools.pairwise([shape[0], *_DEEP_WIDTHS])):
+        layers += [nn.Conv2d(narrow, wide, 3, 2 if at and wide > narrow else 1, 1, bias=False)]
+        layers += [nn.BatchNorm2d(wide), nn.ReLU()]
+    layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(_DEEP_WIDTHS[-1], n_classes))
 
 
 class PhotoNetwork(nn.Module):

@@ -16,18 +16,22 @@ from torch.nn import functional
 from relgraph.attacks.checked import images_and_labels
 from relgraph.attacks.engine.transformations import RandomChanges
 from relgraph.detectors.robust.bounds import lead_bounds
-from relgraph.detectors.robust.networks import BACKBONE, PhotoNetwork, small_network
+from relgraph.detectors.robust.networks import BACKBONE, network_for
 from relgraph.detectors.robust.settings import MOST_IMAGES
 from relgraph.detectors.robust.witness import RobustWitness
 from relgraph.detectors.witness.choice import are_photos
+from relgraph.detectors.witness.networks import SMALL_PHOTO
 from relgraph.errors import InputError
 from relgraph.models.settings import TrainingSettings
 from relgraph.models.training import train
 from relgraph.runtime import batch_size, device_of, predict_logits, seeded
+from relgraph.settings import Json
 from relgraph.storage.tables import MemoryTable, SideBySide, Table, image_shape
 
 _USUAL_SIDE = {True: 64, False: 32}
 _LARGE_EPS = 0.3
+# Beyond it, a small photo's fine detail is lost to the attacker, and with it what ImageNet taught.
+_MOST_EPS_FOR_PUBLISHED = 4.5 / 255
 _FEWEST_ROUNDS = 5
 _IMAGES_TO_MIRROR, _ALIKE = 200, 0.9
 _MIMICRY, _WARP, _SIDE_OF_A_DIGIT = 0.5, 0.4, 28
@@ -54,22 +58,21 @@ _ON_PHOTOS = _Course(10, (10_000, 100_000), 100, 3e-3, 0.2, 0.0)
 def untrained_witness(
     model: nn.Module, shape: Sequence[int], side: int | None, certified: bool, eps: float, seed: int
 ) -> RobustWitness:
-    """For photos it starts from published weights, if those can be downloaded."""
+    """For photos it starts from published weights, where those help and can be downloaded."""
     n_classes = predict_logits(model, torch.zeros(2, *shape), 2).shape[1]
-    for_photos, name = are_photos(shape) and not certified, ""
+    for_photos = are_photos(shape) and not certified
     sides = [min(each, side or _USUAL_SIDE[for_photos]) for each in shape[1:]]
-    sides = [side, side] if side and for_photos else sides
+    layout: Json = {"n_classes": n_classes, "sides": sides, "for_photos": for_photos}
     with seeded(seed):
-        if for_photos:
-            network: nn.Module = PhotoNetwork(shape, n_classes, sides)
+        if for_photos and (eps <= _MOST_EPS_FOR_PUBLISHED or max(shape[1:]) > SMALL_PHOTO):
+            published = layout | {"sides": [side, side] if side else sides}
             with contextlib.suppress(InputError):
-                network, name = PhotoNetwork(shape, n_classes, sides, downloads=True), BACKBONE
-        else:
-            network = small_network(shape, n_classes, sides)
-            if certified:
-                _start_narrow(network)
-    layout = {"n_classes": n_classes, "sides": sides, "for_photos": for_photos}
-    return RobustWitness(network, "certified" if certified else "adversarial", eps, layout, name)
+                network = network_for(shape, published, downloads=True)
+                return RobustWitness(network, "adversarial", eps, published, BACKBONE)
+        network = network_for(shape, layout := layout | {"is_new": True})
+        if certified:
+            _start_narrow(network)
+    return RobustWitness(network, "certified" if certified else "adversarial", eps, layout)
 
 
 def train_witness(

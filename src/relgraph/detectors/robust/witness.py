@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from relgraph.attacks.threat import ROUNDING, log_odds
 from relgraph.detectors.robust.bounds import lead_bounds
-from relgraph.detectors.robust.networks import PhotoNetwork, small_network
+from relgraph.detectors.robust.networks import network_for
 from relgraph.detectors.witness.networks import BatchedNetwork
 from relgraph.models.training import load_state_arrays, state_arrays
 from relgraph.runtime import device_of, seeded, undisturbed
@@ -27,7 +27,7 @@ class RobustWitness(BatchedNetwork):
     kind: Literal["certified", "adversarial", "given"]
     eps: float
     layout: Json
-    """`n_classes`, the `sides` at which it sees images, and whether it is `for_photos`."""
+    """`n_classes`, the `sides` that it sees, whether it is `for_photos`, and if so `is_new`."""
     name: str = ""
     """Of a given module, or of the published weights that it started from."""
 
@@ -88,9 +88,7 @@ class RobustWitness(BatchedNetwork):
     def restore(
         cls, fields: Json, arrays: Arrays, shape: Sequence[int], device: torch.device
     ) -> Self:
-        layout = fields["layout"]
-        build = PhotoNetwork if layout["for_photos"] else small_network
         with seeded(0):  # which only spares the caller's random state
-            network = build(shape, layout["n_classes"], layout["sides"])
+            network = network_for(shape, fields["layout"])
         load_state_arrays(network, arrays)
         return cls(network, **fields).ready(device)

@@ -41,11 +41,11 @@ def are_photos(shape: Sequence[int]) -> bool:
 @undisturbed()
 def choose_witness(wanted: str, model: nn.Module, reference: Table, seed: int) -> Witness:
     """`wanted` is "auto", "trained" or a timm name. The result is on the model's device."""
-    trial = Trial(model, reference)
+    audition = Audition(model, reference)
     if wanted not in ("auto", "trained"):
-        witness = _named(wanted, trial)
+        witness = _named(wanted, audition)
     elif wanted == "auto" and are_photos(image_shape(reference)):
-        witness = _for_photos(trial) or replace(
+        witness = _for_photos(audition) or replace(
             _trained(reference, seed), reason="no pretrained one could be downloaded"
         )
     else:
@@ -56,11 +56,11 @@ def choose_witness(wanted: str, model: nn.Module, reference: Table, seed: int) -
 
 @undisturbed()
 def given_witness(network: nn.Module, name: str, model: nn.Module, reference: Table) -> Witness:
-    Trial(model, reference).of_given(network)
+    Audition(model, reference).of_given(network)
     return Witness(network, "given", name)
 
 
-class Trial:
+class Audition:
     """A few labelled images, on which a candidate is held against the model."""
 
     def __init__(self, model: nn.Module, reference: Table) -> None:
@@ -95,44 +95,48 @@ class Trial:
             raise InputError("the witness is the guarded model itself: it needs other weights")
 
 
-def _for_photos(trial: Trial) -> Witness | None:
-    for name in PUBLISHED if trial.logits.shape[1] == _IMAGENET_CLASSES else ():
+def _for_photos(audition: Audition) -> Witness | None:
+    for name in PUBLISHED if audition.logits.shape[1] == _IMAGENET_CLASSES else ():
         with contextlib.suppress(InputError):  # it cannot be downloaded
-            network = _download(name, trial)
-            if not trial.shares_weights(network):
-                if classifies(trial.outputs_of(network), trial.labels, _IMAGENET_CLASSES):
+            network = _download(name, audition)
+            if not audition.shares_weights(network):
+                if classifies(audition.outputs_of(network), audition.labels, _IMAGENET_CLASSES):
                     return Witness(network, "published", name)
                 break
     for name in BACKBONES:
         with contextlib.suppress(InputError):
-            if not trial.shares_weights((witness := _named(name, trial)).network):
+            if not audition.shares_weights((witness := _named(name, audition)).network):
                 return witness
     return None
 
 
-def _named(name: str, trial: Trial) -> Witness:
+def _named(name: str, audition: Audition) -> Witness:
     if ":" in name:
         raise InputError(f"a witness's name is one of timm's own: give {name!r} as a module")
-    if trial.images.shape[1] not in _SMALLEST_PHOTO:
+    if audition.images.shape[1] not in _SMALLEST_PHOTO:
         raise InputError(f"the witness {name} takes images of one or three channels")
-    network, n_classes = _download(name, trial), trial.logits.shape[1]
+    network, n_classes = _download(name, audition), audition.logits.shape[1]
     if network.network.num_classes == n_classes:
-        trial.refuse_the_model(outputs := trial.outputs_of(network))
-        if classifies(outputs, trial.labels, n_classes):
-            return Witness(network, "published", name, _side(name, trial))
+        audition.refuse_the_model(outputs := audition.outputs_of(network))
+        if classifies(outputs, audition.labels, n_classes):
+            return Witness(network, "published", name, _side(name, audition))
     network.classifies = False
-    return Witness(network, "backbone", name, _side(name, trial))
+    return Witness(network, "backbone", name, _side(name, audition))
 
 
-def _download(name: str, trial: Trial) -> Pretrained:
-    network = Pretrained(name, _side(name, trial), classifies=True, downloads=True)
+def _download(name: str, audition: Audition) -> Pretrained:
+    network = Pretrained(name, _side(name, audition), classifies=True, downloads=True)
     return network.eval().requires_grad_(False)
 
 
-def _side(name: str, trial: Trial) -> int | None:
+def _side(name: str, audition: Audition) -> int | None:
     """DINOv2 is published for 518 pixels, and works at far fewer."""
     return (
-        None if "dinov2" not in name else 112 if max(trial.images.shape[2:]) <= SMALL_PHOTO else 168
+        None
+        if "dinov2" not in name
+        else 112
+        if max(audition.images.shape[2:]) <= SMALL_PHOTO
+        else 168
     )
 
 

@@ -41,7 +41,8 @@ def prepare_robust_witness(task: Task[HardenWitness]) -> None:
         witness = choice.given_robust_witness(network, "model", model, reference, eps)
     print(f"the robust witness is {witness}")
     described, weights = witness.stored()
-    arrays = with_prefix("weights", weights) | with_prefix("fit", choice.least_odds(witness, tried))
+    arrays = with_prefix("weights", weights)
+    arrays |= with_prefix("fit", choice.odds_for_share(witness, tried, settings))
     if given.certified:
         arrays |= with_prefix("test", choice.least_odds(witness, held_out.where("part", Part.TEST)))
     write_tensors(output, ROBUST_WITNESS, fields | {"witness": described}, arrays)
