@@ -9,7 +9,7 @@ experiments:
       name: cnn
       train: {epochs: 10, learning_rate: 2e-3, augment: [shift, mirror]}
     graph: {depth: head}
-    robust_witness: {eps: 8/255, epochs: 15}
+    robust_witness: {eps: 8/255, epochs: 16}
     harmless: [noise, jpeg]
     attacks:  # those of cifar10.yaml, on fewer images
       - &fgsm {method: fgsm, eps: 8/255, max_images: 400}
