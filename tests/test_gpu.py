@@ -12,6 +12,7 @@ from torch import nn
 
 from benchmarks.gpu import sections
 from relgraph import GraphExtractor, Guard, RelgraphError
+from relgraph.adaptive.trial import Trial
 from relgraph.attacks.built_in import ATTACKS
 from relgraph.attacks.checked import run_attack
 from relgraph.config import parse_config
@@ -211,7 +212,9 @@ def test_a_pretrained_witness_and_grad_cam_equal_the_cpus(gpu):
 
 
 @pytest.mark.parametrize("name", sorted(SMOOTH))
-def test_the_adaptive_attack_takes_the_cpus_step(gpu, name):
+def test_the_adaptive_attack_takes_the_cpus_step(gpu, name, monkeypatch):
+    # Its first candidate starts at random, and each device draws other numbers.
+    monkeypatch.setattr(Trial, "_unaware", lambda self, budget, images, labels: images)
     model, images, _ = digit_model()
     copies = [
         attack(defence_of(name, 0.2, moved(model, device)), 4, eps=0.4, steps=3, targets=1)["image"]
