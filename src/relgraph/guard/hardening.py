@@ -31,11 +31,8 @@ def hardened(
     """With the robust witness that its detector needs, if it needs one."""
     if ROBUST_OPINION not in fitting.detector.needs:
         return fitting
-    settings, model, sample = (
-        options.hardening(has_witness=True),
-        fitting.extractor.model,
-        fitting.sample,
-    )
+    settings = options.hardening(has_witness=True)
+    model, sample = fitting.extractor.model, fitting.sample
     assert settings is not None
     reference = sample.where("part", Part.TRAIN, Part.REFERENCE)
     examples, tried = divided(reference, sample.where("part", Part.FIT), trains=given is None)

@@ -28,7 +28,7 @@ def network_for(shape: Sequence[int], layout: Json, downloads: bool = False) -> 
 def small_network(shape: Sequence[int], n_classes: int, sides: Sequence[int]) -> nn.Sequential:
     """Two convolutions and a dense layer, through which interval bounds pass."""
     channels, sides = shape[0], tuple(sides)
-    layers: list[nn.Module] = [] if sides == tuple(shape[1:]) else [nn.AdaptiveAvgPool2d(sides)]
+    layers = _averaging(shape, sides)
     for width in (_WIDTH, 2 * _WIDTH):
         stride = 2 if min(sides) > 4 else 1
         layers += [nn.Conv2d(channels, width, 2 + stride, stride, 1, bias=False)]
@@ -39,14 +39,18 @@ def small_network(shape: Sequence[int], n_classes: int, sides: Sequence[int]) ->
     return nn.Sequential(*layers, nn.Linear(8 * _WIDTH, n_classes))
 
 
-def deep_network(shape: Sequence[int], n_classes: int, sides: list[int]) -> nn.Sequential:
+def deep_network(shape: Sequence[int], n_classes: int, sides: Sequence[int]) -> nn.Sequential:
     """Six convolutions, for photos. Each that widens the channels also halves the sides."""
-    layers: list[nn.Module] = [nn.AdaptiveAvgPool2d(tuple(sides))] * (sides != list(shape[1:]))
+    layers = _averaging(shape, sides)
     for at, (narrow, wide) in enumerate(itertools.pairwise([shape[0], *_DEEP_WIDTHS])):
         layers += [nn.Conv2d(narrow, wide, 3, 2 if at and wide > narrow else 1, 1, bias=False)]
         layers += [nn.BatchNorm2d(wide), nn.ReLU()]
     layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     return nn.Sequential(*layers, nn.Linear(_DEEP_WIDTHS[-1], n_classes))
+
+
+def _averaging(shape: Sequence[int], sides: Sequence[int]) -> list[nn.Module]:
+    return [] if tuple(sides) == tuple(shape[1:]) else [nn.AdaptiveAvgPool2d(tuple(sides))]
 
 
 class PhotoNetwork(nn.Module):

@@ -131,13 +131,9 @@ def _download(name: str, audition: Audition) -> Pretrained:
 
 def _side(name: str, audition: Audition) -> int | None:
     """DINOv2 is published for 518 pixels, and works at far fewer."""
-    return (
-        None
-        if "dinov2" not in name
-        else 112
-        if max(audition.images.shape[2:]) <= SMALL_PHOTO
-        else 168
-    )
+    if "dinov2" not in name:
+        return None
+    return 112 if max(audition.images.shape[2:]) <= SMALL_PHOTO else 168
 
 
 def _trained(reference: Table, seed: int) -> Witness:
