@@ -62,6 +62,7 @@ use rule prepare_dataset as split_for_attacker with:
         dataset="results/store/attackers-datasets/{digest}/dataset.zip",
     log:
         "results/logs/attackers-datasets/{digest}.log",
+    priority: 1  # a robust witness waits for it
 
 
 dataset_file = made_by(

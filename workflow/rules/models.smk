@@ -8,6 +8,7 @@ rule train_model:
     log:
         "results/logs/models/{digest}.log",
     cache: True
+    priority: 2  # it takes every core, so it would wait for any long job that starts before it
     conda:
         "../envs/relgraph.yaml"
     threads: 8

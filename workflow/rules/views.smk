@@ -53,6 +53,7 @@ rule train_robust_witness:
     log:
         "results/logs/robust-witnesses/{digest}.log",
     cache: True
+    priority: 1  # it can take the longest, so it should not start last
     conda:
         "../envs/relgraph.yaml"
     threads: shard_threads
