@@ -1,5 +1,5 @@
 # A small CNN on CIFAR-10, with and without a robust witness, against attackers who know the guard.
-# It downloads DINOv2-small and a ResNet-18, takes about three hours of one core, and needs:
+# It downloads DINOv2-small and a ResNet-18, takes about four hours of one core, and needs:
 # pip install ".[hopskipjump]"
 experiments:
   - &cifar10
@@ -9,7 +9,7 @@ experiments:
       name: cnn
       train: {epochs: 10, learning_rate: 2e-3, augment: [shift, mirror]}
     graph: {depth: head}
-    robust_witness: {eps: 8/255, epochs: 16}
+    robust_witness: {eps: 8/255, epochs: 32}
     harmless: [noise, jpeg]
     attacks:  # those of cifar10.yaml, on fewer images
       - &fgsm {method: fgsm, eps: 8/255, max_images: 400}
